@@ -1,0 +1,89 @@
+"""The encoder in torch: a stock sequence classifier whose outputs are cut into heads.
+
+Using the stock class is what lets one head be exported for `transformers.pipeline`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from affectscope.classifier.heads import Head, head_slices
+
+
+@dataclass
+class Network:
+    model: Any
+    tokenizer: Any
+    heads: tuple[Head, ...]
+    max_length: int = 128
+
+    @classmethod
+    def from_base(cls, base: str, heads: Sequence[Head], max_length: int = 128) -> "Network":
+        """A pretrained encoder with new, untrained heads."""
+        model = AutoModelForSequenceClassification.from_pretrained(
+            base,
+            num_labels=sum(len(head.labels) for head in heads),
+            ignore_mismatched_sizes=True,
+            use_safetensors=True,
+            trust_remote_code=False,
+            dtype=torch.float32,
+        )
+        tokenizer = AutoTokenizer.from_pretrained(base, trust_remote_code=False)
+        return cls(model, tokenizer, tuple(heads), max_length)
+
+    @property
+    def output_layer(self) -> torch.nn.Linear:
+        return [layer for layer in self.model.modules() if isinstance(layer, torch.nn.Linear)][-1]
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        encoded = self.tokenizer(list(texts), truncation=True, max_length=self.max_length)
+        return list(encoded["input_ids"])
+
+    def forward(self, token_ids: Sequence[list[int]]) -> dict[str, torch.Tensor]:
+        """Each head's raw outputs for one batch."""
+        padded = self.tokenizer.pad({"input_ids": list(token_ids)}, return_tensors="pt")
+        logits = self.model(**padded.to(self.model.device)).logits.float()
+        return {name: logits[:, part] for name, part in head_slices(self.heads).items()}
+
+    def predict(self, texts: Sequence[str], batch_size: int = 64) -> dict[str, NDArray[np.float32]]:
+        """Each head's values, on the scale of its training targets."""
+        token_ids = self.encode(texts)
+        order = sorted(range(len(texts)), key=lambda row: len(token_ids[row]))
+        values = {
+            head.name: np.zeros((len(texts), len(head.labels)), np.float32) for head in self.heads
+        }
+        self.model.eval()
+        with torch.inference_mode():
+            for start in range(0, len(order), batch_size):
+                rows = order[start : start + batch_size]
+                outputs = self.forward([token_ids[row] for row in rows])
+                for head in self.heads:
+                    values[head.name][rows] = _activate(head, outputs[head.name]).cpu().numpy()
+        return values
+
+    def replace_heads(self, heads: Sequence[Head]) -> None:
+        """Keep the weights of the heads that stay the same; start the others afresh."""
+        layer, old_slices = self.output_layer, head_slices(self.heads)
+        weights, biases = [], []
+        for head in heads:
+            if head in self.heads:
+                weights.append(layer.weight.data[old_slices[head.name]])
+                biases.append(layer.bias.data[old_slices[head.name]])
+            else:
+                weights.append(torch.randn(len(head.labels), layer.in_features) * 0.02)
+                biases.append(torch.zeros(len(head.labels)))
+        layer.weight = torch.nn.Parameter(torch.cat(weights))
+        layer.bias = torch.nn.Parameter(torch.cat(biases))
+        layer.out_features = self.model.num_labels = self.model.config.num_labels = len(layer.bias)
+        self.heads = tuple(heads)
+
+
+def _activate(head: Head, outputs: torch.Tensor) -> torch.Tensor:
+    if head.kind == "choice":
+        return outputs.softmax(-1)
+    return outputs.sigmoid() if head.kind == "independent" else outputs

@@ -1,0 +1,31 @@
+"""Mistakes that a user can mend. Each message is one line with the cause and the fix."""
+
+import importlib.util
+
+
+class AffectscopeError(Exception):
+    """The base of every error that the command line prints as one line, with exit 2."""
+
+
+class InputError(AffectscopeError):
+    """A text or a file cannot be read."""
+
+
+class OutputError(AffectscopeError):
+    """A result cannot be written where it was asked for."""
+
+
+class ConfigError(AffectscopeError):
+    """A setting, a rules file or a model is wrong."""
+
+
+class MissingExtraError(AffectscopeError):
+    """The job needs packages that the base install leaves out."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if any(importlib.util.find_spec(module) is None for module in modules):
+        raise MissingExtraError(
+            f"{purpose} needs the '{extra}' extra. "
+            f'In the affectscope checkout, run: pip install ".[{extra}]"'
+        )

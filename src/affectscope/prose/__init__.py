@@ -1,0 +1,25 @@
+"""What every reader of words needs first: the prose in a text, its language, its sentences."""
+
+from affectscope.errors import InputError
+from affectscope.prose.language import is_english
+from affectscope.prose.markup import blank_markup
+from affectscope.reading import EMPTY, MAX_TEXT_LENGTH, NOT_ENGLISH, ONLY_CODE
+
+_INVISIBLE = " \t\n\r\f\v\x00\xa0\u200b\u200c\u200d\u2060\ufeff"
+
+
+def find_prose(text: str) -> tuple[str, str | None]:
+    """`text` with code and markup blanked, offsets intact, and why it cannot be scored, if so."""
+    if not isinstance(text, str):
+        raise TypeError(f"A reader takes a str, not {type(text).__name__}.")
+    if len(text) > MAX_TEXT_LENGTH:
+        raise InputError(
+            f"A text of {len(text):,} characters is over the limit of {MAX_TEXT_LENGTH:,}. "
+            "Split it into parts."
+        )
+    if not text.strip(_INVISIBLE).strip():
+        return text, EMPTY
+    prose = blank_markup(text)
+    if prose is not text and not prose.strip(_INVISIBLE + ".,;:()[]{}*#|-"):
+        return prose, ONLY_CODE
+    return prose, None if is_english(prose) else NOT_ENGLISH

@@ -1,0 +1,1 @@
+"""The deterministic reader of emotional structure. docs/rules.md explains the method."""

@@ -1,0 +1,127 @@
+"""Find the constructions and patterns in a text, and let them change its cues."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from affectscope.rules import context
+from affectscope.rules.context import VALENCE, Factors, Unit
+from affectscope.rules.grammar import Grammar, Shape
+from affectscope.rules.rulefile import Rule
+from affectscope.rules.shapes import Match, find
+from affectscope.rules.structure import Sentence
+from affectscope.rules.vocabulary import Word
+from affectscope.transcript import ASSISTANT
+
+# Separate signs of a pattern combine as independent evidence; one hint alone is too little.
+_MATCH_STRENGTH, _HINT_STRENGTH, _THRESHOLD, _MOST_SURE = 0.75, 0.35, 0.5, 0.98
+_PATTERN_REACH = 40  # words within which signs combine
+_NOT_ASSERTED = context.NEGATED | context.QUOTED | context.CONDITIONAL
+
+
+class Found(NamedTuple):
+    """A pattern over `words[first:stop]`."""
+
+    first: int
+    stop: int
+    name: str
+    confidence: float
+
+
+class Matcher:
+    def __init__(self, grammar: Grammar, factors: Factors) -> None:
+        self._grammar = grammar
+        self._units = {
+            rule: Unit(rule.name, rule.moves, factors, rule.name, context.ABOUT_SELF)
+            for rule in {shape.rule for shape in grammar.shapes}
+        }
+
+    def apply(
+        self, words: list[Word], sentences: list[Sentence], contexts: list[int], role: str | None
+    ) -> list[Found]:
+        """Add to the sentences' cues, and give the patterns in the order of the text."""
+        signs: dict[Rule, list[tuple[Match, bool]]] = {}
+        earlier = None
+        for sentence in sentences:
+            claimed: set[int] = set()
+            for shape, far in self._grammar.candidates(sentence.bits, earlier.bits if earlier else 0):
+                rule = shape.rule
+                if role and rule.speaker and (rule.speaker == ASSISTANT) != (role == ASSISTANT):
+                    continue
+                start = earlier.start if far and earlier else sentence.start
+                for match in self._matches(shape, words, start, sentence):
+                    if not rule.is_pattern:
+                        self._construe(rule, match, sentence, contexts, claimed)
+                    elif not contexts[match.first] & _NOT_ASSERTED:
+                        signs.setdefault(rule, []).append((match, shape.is_hint))
+            earlier = sentence
+        if not signs:
+            return []
+        starts = [sentence.start for sentence in sentences]
+        patterns = []
+        for rule, matches in signs.items():
+            for found in _combine(rule, matches):
+                low, high = bisect_right(starts, found.first) - 1, bisect_right(starts, found.stop - 1)
+                self._impose(rule, found, sentences[max(low, 0) : high])
+                patterns.append(found)
+        return sorted(patterns)
+
+    def _matches(self, shape: Shape, words: list[Word], start: int, within: Sentence) -> list[Match]:
+        matches = find(shape.steps, words, start, within.stop)
+        if matches:
+            matches = [match for match in matches if match.stop > within.start]
+            for steps in self._grammar.exceptions.get(shape.rule, ()):
+                for veto in find(steps, words, start, within.stop):
+                    matches = [m for m in matches if m.stop <= veto.first or veto.stop <= m.first]
+        return matches
+
+    def _construe(
+        self, rule: Rule, match: Match, sentence: Sentence, contexts: list[int], claimed: set[int]
+    ) -> None:
+        """Words in square brackets give way to the construction; the first to claim them wins."""
+        first, stop = match.focus or match[:2]
+        if match.focus:
+            if not claimed.isdisjoint(range(first, stop)):
+                return
+            claimed.update(range(first, stop))
+            sentence.cues = [
+                cue
+                for cue in sentence.cues
+                if not first <= cue[1] < stop or cue[2].label != "word"
+            ]
+        elif any(cue[2].name == rule.name and cue[1] >= first > cue[0] - 1 for cue in sentence.cues):
+            return
+        surrounding = contexts[first] & ~(context.CAPITALS | context.ELONGATED)
+        sentence.cues.append((first, stop - 1, self._units[rule], surrounding))
+
+    def _impose(self, rule: Rule, found: Found, sentences: list[Sentence]) -> None:
+        """Kind words do not count as kind inside a dark pattern, and count against in sarcasm."""
+        for sentence in sentences:
+            for place, (first, last, unit, surrounding) in enumerate(sentence.cues):
+                if surrounding & context.NEGATED:
+                    continue
+                if rule.inverts:
+                    surrounding = surrounding & ~context.CONCEDED | context.SARCASTIC
+                elif rule.moves[VALENCE] < 0 and found.first <= last < found.stop:
+                    surrounding |= context.OVERRULED
+                sentence.cues[place] = (first, last, unit, surrounding)
+        sentences[-1].cues.append((found.first, found.stop - 1, self._units[rule], 0))
+
+
+def _combine(rule: Rule, signs: list[tuple[Match, bool]]) -> Iterator[Found]:
+    signs.sort(key=lambda sign: (sign[0].first, sign[1], -sign[0].stop))
+    groups: list[list[tuple[int, int, float]]] = []
+    for (first, stop, _), is_hint in signs:
+        strength = _HINT_STRENGTH if is_hint else _MATCH_STRENGTH
+        if groups and first < (last := groups[-1][-1])[1]:
+            groups[-1][-1] = (last[0], max(last[1], stop), max(last[2], strength))
+        elif groups and first - groups[-1][0][0] <= _PATTERN_REACH:
+            groups[-1].append((first, stop, strength))
+        else:
+            groups.append([(first, stop, strength)])
+    for group in groups:
+        doubt = 1.0
+        for _, _, strength in group:
+            doubt *= 1 - strength
+        if 1 - doubt >= _THRESHOLD:
+            yield Found(group[0][0], group[-1][1], rule.name, min(1 - doubt, _MOST_SURE))

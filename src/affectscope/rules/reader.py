@@ -1,0 +1,81 @@
+"""`load_reader("rules")`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from affectscope import prose as prose_package
+from affectscope.files import read_text
+from affectscope.fingerprint import fingerprint, package_files
+from affectscope.prose import find_prose
+from affectscope.reading import RESTING_AROUSAL, Pattern, Reader, Reading
+from affectscope.rules.grammar import Grammar
+from affectscope.rules.lexicon import Lexicon
+from affectscope.rules.matching import Found, Matcher
+from affectscope.rules.rulefile import RuleSet
+from affectscope.rules.scoring import score
+from affectscope.rules.structure import Sentence, quoted_words, walk
+from affectscope.rules.tokens import keys_of
+from affectscope.rules.vocabulary import Vocabulary
+from affectscope.transcript import standard_role
+
+DATA = Path(__file__).with_name("data")
+MAX_RULES_BYTES = 5_000_000
+
+
+class Analysis(NamedTuple):
+    sentences: list[Sentence]
+    patterns: list[Found]
+    starts: list[int]
+    ends: list[int]
+
+
+class RulesReader(Reader):
+    name = "rules"
+
+    def __init__(
+        self, files: Sequence[str | os.PathLike[str]] = (), lexicon: Lexicon | None = None
+    ) -> None:
+        """`files` add to the built-in rules. `lexicon` is for the recipe that fits one."""
+        rules = RuleSet()
+        for path in sorted(DATA.glob("*.rules")):
+            rules.add_file(path.name, path.read_text(encoding="utf-8"))
+        additions = [read_text(Path(file), MAX_RULES_BYTES) for file in files]
+        for file, text in zip(files, additions, strict=True):
+            rules.add_file(os.fspath(file), text)
+
+        lexicon = lexicon or Lexicon.parse(
+            (DATA / "lexicon.tsv").read_text(encoding="utf-8"),
+            (DATA / "contexts.tsv").read_text(encoding="utf-8"),
+        )
+        for line, weights in rules.words:
+            if not (keys := keys_of(line.key)):
+                raise line.error(f"'{line.key}' holds no word, emoji or emoticon")
+            lexicon.set(" ".join(keys), weights)
+        grammar = Grammar(rules)
+        self._vocabulary = Vocabulary(lexicon, grammar)
+        self._matcher = Matcher(grammar, lexicon.factors)
+        self.fingerprint = fingerprint(
+            *package_files(DATA.parent),
+            *package_files(Path(prose_package.__file__).parent),
+            *("\n".join(text.splitlines()) for text in additions),
+        )
+
+    def analyse(self, prose: str, role: str | None = None) -> Analysis:
+        words, starts, ends = self._vocabulary.split(prose)
+        sentences, contexts = walk(words, quoted_words(prose, starts), self._vocabulary)
+        return Analysis(sentences, self._matcher.apply(words, sentences, contexts, role), starts, ends)
+
+    def read(self, text: str, *, role: str | None = None) -> Reading:
+        prose, unscored = find_prose(text)
+        if unscored:
+            return Reading(self.name, self.fingerprint, unscored=unscored)
+        sentences, found, starts, ends = self.analyse(prose, role and standard_role(role))
+        dimensions, evidence = score(sentences, starts, ends, self.name)
+        patterns = [
+            Pattern(name, confidence, starts[first], ends[stop - 1])
+            for first, stop, name, confidence in found
+        ]
+        intensity = max(abs(dimensions["valence"]), dimensions["arousal"] - RESTING_AROUSAL)
+        return Reading(self.name, self.fingerprint, dimensions, patterns, evidence, intensity)

@@ -1,0 +1,86 @@
+"""Who said what. Every input format becomes these, and every reader takes them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+USER = "user"
+ASSISTANT = "assistant"
+SYSTEM = "system"
+TOOL = "tool"
+UNSPOKEN_ROLES = frozenset({SYSTEM, TOOL})
+
+
+@dataclass(slots=True)
+class Turn:
+    """One message. `role` is "user", "assistant", a speaker's own name, or None."""
+
+    text: str
+    role: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Conversation:
+    """The spoken turns in order. A system prompt belongs in `metadata["system"]`.
+
+    Where a log interleaves conversations, each run of rows is a piece with the same id,
+    and `first_turn` is the number of the piece's first turn.
+    """
+
+    turns: list[Turn]
+    id: str = ""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    first_turn: int = 0
+
+
+ConversationLike = Conversation | Sequence[Turn | Mapping[str, Any]]
+
+
+def spoken_turns(conversation: ConversationLike) -> list[Turn]:
+    """The turns of a conversation, or of a list of `{"role": …, "content": …}` messages."""
+    if isinstance(conversation, Conversation):
+        return conversation.turns
+    turns = (item if isinstance(item, Turn) else message_turn(item) for item in conversation)
+    return [turn for turn in turns if turn is not None and turn.role not in UNSPOKEN_ROLES]
+
+
+_ROLE_NAMES = {
+    **dict.fromkeys(("user", "human"), USER),
+    **dict.fromkeys(("assistant", "ai", "bot", "chatbot", "gpt", "model"), ASSISTANT),
+    **dict.fromkeys(("system", "developer"), SYSTEM),
+    **dict.fromkeys(("tool", "function"), TOOL),
+}
+_TEXT_PARTS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
+
+
+def standard_role(name: str | None) -> str | None:
+    """The usual spellings of a role become one; any other name is a speaker's own."""
+    if name is None:
+        return None
+    return _ROLE_NAMES.get(name.strip().lower(), name.strip()) or None
+
+
+def message_turn(message: Mapping[str, Any]) -> Turn | None:
+    """An OpenAI-style message as a turn, or None where it only calls a tool or holds an image."""
+    content, audio = message.get("content"), message.get("audio")
+    if isinstance(content, list):
+        pieces = [_part_text(part) for part in content]
+    elif isinstance(content, int | float):
+        pieces = [str(content)]
+    else:
+        pieces = [_part_text(content)]
+    pieces += [message.get("refusal"), audio.get("transcript") if isinstance(audio, dict) else None]
+    texts = [piece for piece in pieces if isinstance(piece, str)]
+    calls_tool = message.get("tool_calls") or message.get("function_call")
+    if not texts or (calls_tool and not any(texts)):
+        return None
+    role = message.get("role")
+    role = standard_role(role) if isinstance(role, str) else None
+    return Turn("\n".join(filter(None, texts)), role)
+
+
+def _part_text(part: object) -> object:
+    if isinstance(part, dict):
+        return part.get(_TEXT_PARTS.get(str(part.get("type", "text")), ""))
+    return part
