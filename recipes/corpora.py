@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from affectscope.reading import RESTING_AROUSAL
+from affectscope.reading import EMOTIONS, RESTING_AROUSAL
 
 WRITTEN = Path(__file__).parent / "text"
 XED_LABELS = ("anger", "anticipation", "disgust", "fear", "joy", "sadness", "surprise", "trust")
@@ -94,6 +94,13 @@ def xed(data: Path) -> list[Labelled]:
         for text, numbers in _fields(data / "xed/en-annotated.tsv")
     ]
     return emotional + [Labelled(row[1], ("neutral",)) for row in _fields(data / "xed/neu_en.txt")]
+
+
+def xed_classes(data: Path) -> list[Labelled]:
+    """The rows with one label that is among the ten classes, less most of the neutral ones."""
+    rows = [row for row in xed(data) if len(row.labels) == 1 and row.labels[0] in EMOTIONS]
+    neutral = [row for row in rows if row.labels == ("neutral",)]
+    return [row for row in rows if row.labels != ("neutral",)] + neutral[::4]
 
 
 def politeness(data: Path) -> list[Rated]:

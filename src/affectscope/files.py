@@ -1,44 +1,115 @@
 """Opening users' files, and writing outputs that are either whole or absent."""
 
 import contextlib
-import gzip
 import io
 import os
-import stat
+import shutil
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, NamedTuple
 
 from affectscope.errors import InputError, OutputError
 
-STANDARD_STREAM = Path("-")
-_SAMPLE_BYTES = 1 << 20
+STANDARD_INPUT = Path("-")
+_HEAD_BYTES = 1 << 20
 # Left to choose among every code page, detection misreads short Western text.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+
+
+class TextFile(NamedTuple):
+    name: str
+    stream: IO[str]  # line ends are left as they are
+    head: str  # the start of the text, to tell its format by; `stream` has it too
+    bytes_read: Callable[[], int]
 
 
 @contextlib.contextmanager
-def open_text(path: Path) -> Iterator[IO[str]]:
-    """A text file, a gzipped one, or standard input for "-". Line ends are left as they are."""
-    from charset_normalizer import from_bytes  # slow to import, and `read TEXT` has no use for it
+def open_text(path: Path) -> Iterator[TextFile]:
+    """A text file, a gzipped one, or standard input for "-"."""
+    # These are slow to import, and `read TEXT` has no use for them.
+    import gzip
 
+    from charset_normalizer import from_bytes
+
+    name = "standard input" if path == STANDARD_INPUT else str(path)
     try:
-        with contextlib.ExitStack() as stack:
-            raw: IO[bytes] | gzip.GzipFile
-            raw = sys.stdin.buffer if path == STANDARD_STREAM else stack.enter_context(path.open("rb"))
-            if path.suffix.lower() == ".gz":
-                raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
-            sample = raw.read(_SAMPLE_BYTES)
-            whole_lines = sample[: sample.rfind(b"\n") // 4 * 4] if len(sample) == _SAMPLE_BYTES else b""
-            found = from_bytes(whole_lines or sample, cp_isolation=_ENCODINGS, threshold=1.0).best()
-            if found is None:
-                raise InputError(f"{path} is not a text file.")
-            yield io.StringIO()
+        with path.open("rb") if path != STANDARD_INPUT else sys.stdin.buffer as file:
+            source: Any = gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
+            buffered = io.BufferedReader(source, _HEAD_BYTES)
+            head = buffered.peek()
+            # Stop between characters, in UTF-16 too, since half of one would spoil the guess.
+            cut = max(head.rfind(b" "), head.rfind(b"\n"))
+            sample = head[: cut + cut % 2] if cut > 200 else head
+            found = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+            if found is None or "\0\0" in str(found):
+                raise InputError(f"{name} is not text. Save it as JSONL, JSON, CSV or plain text.")
+            encoding = "utf_8_sig" if found.encoding == "utf_8" else found.encoding
+            yield TextFile(
+                name,
+                io.TextIOWrapper(buffered, encoding, errors="replace", newline=""),
+                head.decode(encoding, errors="replace"),
+                file.tell if file.seekable() else lambda: 0,
+            )
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+        raise InputError(f"Cannot read {name}: {_cause(error)}.") from error
 
 
-def read_text(path: Path, max_bytes: int) -> str:
-    return path.read_text()
+def read_text(path: Path, max_length: int) -> str:
+    with open_text(path) as file:
+        text = file.stream.read(max_length + 1)
+    if len(text) > max_length:
+        raise InputError(f"{file.name} is over the limit of {max_length:,} characters. Split it.")
+    return text
+
+
+@contextlib.contextmanager
+def atomic_output(path: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[str]]:
+    """`path` changes only when the block ends without an error."""
+    if path.is_file() and any(given.exists() and path.samefile(given) for given in inputs):
+        raise OutputError(f"{path} is also an input. Write to another file.")
+    # A device or a pipe is written directly: replacing it would break it for everyone.
+    direct = path.exists() and not path.is_file()
+    with (
+        _blaming(path) if direct else staged(path) as target,
+        target.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        yield file
+
+
+@contextlib.contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A place beside `path` at which to build the file or the folder that then replaces it."""
+    final = path.resolve()
+    draft = final.with_name(f".{final.name[:100]}.{os.getpid()}.part")
+    try:
+        with _blaming(path):
+            yield draft
+            if final.is_dir() and draft.is_dir():
+                draft, built = final.rename(draft.with_suffix(".old")), draft
+                built.rename(final)
+            else:
+                if final.exists():
+                    shutil.copymode(final, draft)
+                draft.replace(final)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        elif draft.exists():
+            draft.unlink()
+
+
+@contextlib.contextmanager
+def _blaming(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(f"Cannot write {path}: {_cause(error)}.") from error
+
+
+def _cause(error: Exception) -> str:
+    cause = getattr(error, "strerror", None) or str(error)
+    return cause[:1].lower() + cause[1:]

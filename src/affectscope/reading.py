@@ -11,6 +11,12 @@ DIMENSIONS = ("valence", "arousal", "dominance", "urgency", "gravity", "self_wor
 SIGNED_DIMENSIONS = frozenset({"valence", "dominance", "self_worth", "intent"})
 RESTING_AROUSAL = 0.25  # flat text; drained or serene text lies below it
 TONES = ("empathy", "warmth", "confidence", "irritation", "deference")
+# What flat text scores. Evidence is measured from here.
+AT_REST = dict.fromkeys((*DIMENSIONS, *TONES), 0.0) | {
+    "arousal": RESTING_AROUSAL,
+    "warmth": 0.25,
+    "confidence": 0.5,
+}
 EMOTIONS = (
     "joy", "sadness", "anger", "fear", "disgust",
     "anxiety", "embarrassment", "envy", "ennui", "neutral",

@@ -32,6 +32,7 @@ class Conversation:
     id: str = ""
     metadata: dict[str, Any] = field(default_factory=dict)
     first_turn: int = 0
+    source: str = ""  # the file that it came from
 
 
 ConversationLike = Conversation | Sequence[Turn | Mapping[str, Any]]

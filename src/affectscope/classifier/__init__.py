@@ -1,0 +1,1 @@
+"""A small encoder with several heads. docs/classifier.md is its model card."""

@@ -24,7 +24,7 @@ def english_words() -> frozenset[str]:
 
 
 @functools.cache
-def _foreign_words() -> frozenset[str]:
+def foreign_words() -> frozenset[str]:
     return _word_list("foreign.txt")
 
 
@@ -43,13 +43,13 @@ def is_english(prose: str) -> bool:
         return True
 
     english = foreign = unknown = 0.0
-    known, foreign_words = english_words(), _foreign_words()
+    known, known_foreign = english_words(), foreign_words()
     for word in _WORD.findall(prose):
         lower = word.lower().replace("\u2019", "'")
         if lower in known:
             # Short words are shared by many languages.
             english += 1 if len(lower) > 3 or lower in _SURE_TELLTALES else 0.5
-        elif lower in foreign_words:
+        elif lower in known_foreign:
             foreign += 1
         elif not word.isascii() and not _is_latin(word):
             # One run of Chinese or Thai holds many words; a lone letter is maths or a face.

@@ -11,7 +11,7 @@ from affectscope.rules.rulefile import Rule
 from affectscope.rules.shapes import Match, find
 from affectscope.rules.structure import Sentence
 from affectscope.rules.vocabulary import Word
-from affectscope.transcript import ASSISTANT
+from affectscope.transcript import ASSISTANT, USER
 
 # Separate signs of a pattern combine as independent evidence; one hint alone is too little.
 _MATCH_STRENGTH, _HINT_STRENGTH, _THRESHOLD, _MOST_SURE = 0.75, 0.35, 0.5, 0.98
@@ -46,7 +46,7 @@ class Matcher:
             claimed: set[int] = set()
             for shape, far in self._grammar.candidates(sentence.bits, earlier.bits if earlier else 0):
                 rule = shape.rule
-                if role and rule.speaker and (rule.speaker == ASSISTANT) != (role == ASSISTANT):
+                if rule.speaker and rule.speaker != role and role in (USER, ASSISTANT):
                     continue
                 start = earlier.start if far and earlier else sentence.start
                 for match in self._matches(shape, words, start, sentence):

@@ -2,7 +2,7 @@
 
 from math import sqrt
 
-from affectscope.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS, Evidence
+from affectscope.reading import AT_REST, DIMENSIONS, SIGNED_DIMENSIONS, Evidence
 from affectscope.rules.structure import Sentence
 
 # Many cues of one size in a sentence weigh at most 1 / CROWDING times as much as one.
@@ -12,7 +12,7 @@ FLAT_WEIGHT = 0.1
 # Sums smaller than this fade, so that faint associations leave flat text flat.
 FAINT = 0.1
 
-_AT_REST = dict.fromkeys(DIMENSIONS, 0.0) | {"arousal": RESTING_AROUSAL}
+_AT_REST = {name: AT_REST[name] for name in DIMENSIONS}
 _FLOORS = [-1.0 if name in SIGNED_DIMENSIONS else 0.0 for name in DIMENSIONS]
 _new_evidence = tuple.__new__  # skips the named tuple's own, slower constructor
 

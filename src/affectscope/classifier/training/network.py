@@ -3,6 +3,7 @@
 Using the stock class is what lets one head be exported for `transformers.pipeline`.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,7 @@ class Network:
             use_safetensors=True,
             trust_remote_code=False,
             dtype=torch.float32,
+            attn_implementation="eager",  # on short rows, the fused kernel's backward is slower
         )
         tokenizer = AutoTokenizer.from_pretrained(base, trust_remote_code=False)
         return cls(model, tokenizer, tuple(heads), max_length)
@@ -47,7 +49,9 @@ class Network:
     def forward(self, token_ids: Sequence[list[int]]) -> dict[str, torch.Tensor]:
         """Each head's raw outputs for one batch."""
         padded = self.tokenizer.pad({"input_ids": list(token_ids)}, return_tensors="pt")
-        logits = self.model(**padded.to(self.model.device)).logits.float()
+        device = self.model.device
+        with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device.type)):
+            logits = self.model(**padded.to(device)).logits.float()
         return {name: logits[:, part] for name, part in head_slices(self.heads).items()}
 
     def predict(self, texts: Sequence[str], batch_size: int = 64) -> dict[str, NDArray[np.float32]]:
@@ -87,3 +91,11 @@ def _activate(head: Head, outputs: torch.Tensor) -> torch.Tensor:
     if head.kind == "choice":
         return outputs.softmax(-1)
     return outputs.sigmoid() if head.kind == "independent" else outputs
+
+
+@functools.cache
+def _has_bfloat16(device: str) -> bool:
+    """In hardware it doubles the speed. Emulated, it is far slower than float32."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()

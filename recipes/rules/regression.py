@@ -1,0 +1,154 @@
+"""Fit one dimension's weights by gradient descent, through the engine's own scoring formula."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from affectscope.prose import find_prose
+from affectscope.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS
+from affectscope.rules.context import ABOUT_SELF, CONTEXTS, SELF_WORTH, VALENCE
+from affectscope.rules.reader import RulesReader
+from affectscope.rules.scoring import CROWDING, FAINT, FLAT_WEIGHT
+from recipes.rules.domains import Source
+
+STEPS = 150
+# For valence, then the other dimensions: the pull towards the prior, and towards zero.
+RIDGE = (2.2e-4, 2.5e-4)
+SPARSITY = (2e-6, 6e-6)
+FACTOR_RIDGE = 0.004
+EMBEDDING_RIDGE = 2e-4
+SMALLEST_WEIGHT = (0.04, 0.08)
+
+
+@dataclass
+class Cues:
+    """Every cue of every training text, as parallel arrays. Unit -1 is a rule's fixed weights."""
+
+    unit: Tensor
+    fixed: Tensor
+    context: Tensor
+    about_self: Tensor
+    sentence: Tensor
+    text_of_sentence: Tensor
+    targets: Tensor  # text by dimension; NaN where a text is not rated
+    source: Tensor
+    shares: Tensor
+    sets_scale: Tensor
+
+
+def collect(reader: RulesReader, sources: Sequence[Source], units: Mapping[str, int]) -> Cues:
+    rows, fixed, text_of_sentence, targets, source_of_text, shares = [], [], [], [], [], []
+    for number, source in enumerate(sources):
+        for text, ratings in source.train:
+            prose, unscored = find_prose(text)
+            if unscored:
+                continue
+            for sentence in reader.analyse(prose).sentences:
+                for _, _, unit, context in sentence.cues:
+                    context |= sentence.context
+                    about_self = bool((context | unit.settled) & ABOUT_SELF)
+                    index = units.get(unit.name, -1) if unit.label != unit.name else -1
+                    rows.append((index, context & ~unit.settled, about_self, len(text_of_sentence)))
+                    fixed.append(unit.weights)
+                text_of_sentence.append(len(targets))
+            targets.append([ratings.get(name, np.nan) for name in DIMENSIONS])
+            source_of_text.append(number)
+            shares.append(source.share / len(source.train))
+    unit_of, context_of, about_self_of, sentence_of = torch.from_numpy(np.array(rows)).T
+    return Cues(
+        unit_of,
+        torch.from_numpy(np.array(fixed, np.float32)),
+        context_of,
+        about_self_of.bool(),
+        sentence_of,
+        torch.tensor(text_of_sentence),
+        torch.tensor(targets, dtype=torch.float32),
+        torch.tensor(source_of_text),
+        torch.tensor(shares),
+        torch.tensor([source.sets_scale for source in sources]),
+    )
+
+
+def fit_dimension(
+    cues: Cues,
+    dimension: int,
+    priors: NDArray[np.float64],
+    factor_priors: NDArray[np.float64],
+    features: Tensor,
+    muted: NDArray[np.bool_],
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Each unit's weight, and each context's pair of factors.
+
+    A weight is its prior, plus a linear function of its features, plus a residual. The features
+    let words that are rare in the data borrow from their neighbours in meaning.
+    """
+    kind = int(dimension != VALENCE)
+    rated = ~cues.targets[:, dimension].isnan()
+    kept = rated[cues.text_of_sentence[cues.sentence]]
+    if dimension == SELF_WORTH:
+        kept &= cues.about_self
+    unit, fixed, sentence = cues.unit[kept], cues.fixed[kept, dimension], cues.sentence[kept]
+    context_sets, context = cues.context[kept].unique(return_inverse=True)
+    applies = (context_sets[:, None] >> torch.arange(len(CONTEXTS)) & 1).bool()
+    target, source, shares = cues.targets[rated, dimension], cues.source[rated], cues.shares[rated]
+    if DIMENSIONS[dimension] == "arousal":
+        target = target - RESTING_AROUSAL
+    counts = torch.bincount(unit[unit >= 0], minlength=len(priors)).float()
+
+    prior, factor_prior = torch.tensor(priors).float(), torch.tensor(factor_priors).float()
+    residual = torch.zeros(len(prior), requires_grad=True)
+    direction = torch.zeros(features.shape[1], requires_grad=True)
+    factor_shift = torch.zeros_like(factor_prior, requires_grad=True)
+    calibration = torch.zeros(len(cues.sets_scale), 2, requires_grad=True)
+    parameters = [residual, direction, factor_shift, calibration]
+    optimizer = torch.optim.Adam(parameters, lr=0.02, betas=(0.8, 0.95), eps=1e-5)
+    rates = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+    live = torch.from_numpy(~muted)
+
+    for step in range(STEPS + 1):
+        weights = (prior + features @ direction + residual) * live
+        if step in (STEPS * 2 // 3, STEPS):
+            live = live & (weights.abs() >= SMALLEST_WEIGHT[kind])
+            weights = weights * live
+        factors = factor_prior + factor_shift
+        if step == STEPS:
+            break
+        combined = torch.where(applies[:, :, None], factors, 1.0).prod(1).flatten()
+        base = torch.where(unit >= 0, weights.index_select(0, unit.clamp(min=0)), fixed)
+        changes = base * combined.index_select(0, 2 * context + (base < 0))
+        scores = _text_scores(changes, sentence, cues.text_of_sentence, len(rated))[rated]
+        if DIMENSIONS[dimension] not in (*SIGNED_DIMENSIONS, "arousal"):
+            scores = torch.nn.functional.leaky_relu(scores, 0.3)
+        gain, offset = (calibration * ~cues.sets_scale[:, None])[source].T
+        loss = (
+            (shares * (scores * (1 + gain) + offset - target) ** 2).sum()
+            + RIDGE[kind] * residual.square().sum()
+            + SPARSITY[kind] * (weights.abs() * counts.sqrt()).sum()
+            + FACTOR_RIDGE * factor_shift.square().sum()
+            + EMBEDDING_RIDGE * direction.square().sum()
+        )
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        rates.step()
+    return weights.detach().numpy(), factors.detach().numpy()
+
+
+def _text_scores(changes: Tensor, sentence: Tensor, text_of_sentence: Tensor, texts: int) -> Tensor:
+    """`affectscope.rules.scoring.score`, on arrays."""
+    empty = torch.zeros(len(text_of_sentence))
+    sizes = changes.abs()
+    greatest = empty.scatter_reduce(0, sentence, sizes.detach(), "amax").clamp(min=1e-4)
+    crowd = (empty.index_add(0, sentence, sizes.detach()) / greatest).clamp(min=1)
+    total = empty.index_add(0, sentence, changes) / (1 - CROWDING + CROWDING * crowd)
+    square = total * total
+    # The fading is left out of the gradient, or a word that starts at zero could never move.
+    value = total / (1 + square).sqrt()
+    value = value + (value * square / (square + FAINT * FAINT) - value).detach()
+    say = FLAT_WEIGHT + value.abs()
+    sums = torch.zeros(texts).index_add(0, text_of_sentence, value * say)
+    return sums / torch.zeros(texts).index_add(0, text_of_sentence, say).clamp(min=1e-4)

@@ -1,0 +1,3 @@
+from affectscope.cli import main
+
+main()

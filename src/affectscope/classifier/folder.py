@@ -1,0 +1,46 @@
+"""A model on disk: `model.onnx`, its tokenizer and config, and the manifest that explains them."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from affectscope.classifier.heads import Head
+from affectscope.errors import ConfigError
+
+SHIPPED = Path(__file__).with_name("model")
+MANIFEST = "affectscope.json"
+WEIGHTS = "model.onnx"
+TOKENIZER = "tokenizer.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    heads: tuple[Head, ...]
+    max_length: int  # tokens in a window
+
+    @classmethod
+    def load(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        try:
+            stored = json.loads(path.read_text(encoding="utf-8"))
+            if stored["format_version"] != FORMAT_VERSION:
+                raise ConfigError(
+                    f"{folder} has format version {stored['format_version']}, and this affectscope "
+                    f"reads version {FORMAT_VERSION}. Upgrade it."
+                )
+            heads = (Head(h["name"], h["kind"], tuple(h["labels"])) for h in stored["heads"])
+            return cls(tuple(heads), int(stored["max_length"]))
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise ConfigError(f"{path} is damaged ({error!r}). Train the model again.") from error
+
+    def save(self, folder: Path) -> None:
+        stored = {"format_version": FORMAT_VERSION, **asdict(self)}
+        (folder / MANIFEST).write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
+
+
+def own_folder(source: str | Path | None) -> Path | None:
+    """Where `source` lies if it is in this format. None and "shipped" mean the shipped model."""
+    if source is None or source == "shipped":
+        return SHIPPED
+    return Path(source) if (Path(source) / MANIFEST).is_file() else None

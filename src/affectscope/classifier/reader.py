@@ -1,0 +1,192 @@
+"""`load_reader("classifier")`."""
+
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from affectscope import prose as prose_package
+from affectscope.classifier import pooling
+from affectscope.classifier.encoder import Encoder, OnnxEncoder
+from affectscope.classifier.folder import own_folder
+from affectscope.classifier.fragments import is_fragment, ruled_out
+from affectscope.classifier.heads import head_slices
+from affectscope.classifier.pooling import Values
+from affectscope.classifier.windows import Window, Windows
+from affectscope.errors import ConfigError, require_extra
+from affectscope.fingerprint import fingerprint, package_files
+from affectscope.prose import find_prose
+from affectscope.reading import AT_REST, SIGNED_DIMENSIONS, Evidence, Reader, Reading
+from affectscope.transcript import Turn
+
+_REMEMBERED_WINDOWS = 20_000  # logs repeat their greetings and apologies
+_NOTABLE = 0.35  # from this far off rest, a short text's sentences are read apart for evidence
+_FAINT = 0.05  # a window this near to rest is no evidence
+_FEW_WINDOWS = 8  # not worth starting threads for
+_LOOKAHEAD = 8  # texts for each thread
+
+
+class ClassifierReader(Reader):
+    name = "classifier"
+
+    @classmethod
+    def load(
+        cls, source: str | os.PathLike[str] | None = None, *, fine: bool = False
+    ) -> "ClassifierReader":
+        source = None if source is None else os.fspath(source)
+        if folder := own_folder(source):
+            return cls(OnnxEncoder(folder), fine=fine)
+        require_extra("models", f"The transformers model '{source}'", "torch", "transformers")
+        from affectscope.classifier.hub import HubEncoder
+
+        return cls(HubEncoder(str(source)), fine=fine)
+
+    def __init__(self, encoder: Encoder, *, fine: bool = False) -> None:
+        self.heads = {head.name: head for head in encoder.manifest.heads}
+        if fine and "fine" not in self.heads:
+            raise ConfigError("This classifier has no fine labels. Leave out --fine.")
+        self.fingerprint = fingerprint(
+            encoder.fingerprint,
+            *package_files(Path(__file__).parent),
+            *package_files(Path(prose_package.__file__).parent),
+        )
+        self._encoder, self._fine = encoder, fine
+        self._slices = head_slices(encoder.manifest.heads)
+        self._windows = Windows(encoder.tokenizer, encoder.manifest.max_length)
+        self._threads = encoder.threads or _cores()
+        self._values = functools.lru_cache(_REMEMBERED_WINDOWS)(self._run)
+        # Each dimension and tone: its name, and its place in the output.
+        self._scores = [
+            (label, self._slices[name].start + at, name)
+            for name in ("dimensions", "tone")
+            if name in self.heads
+            for at, label in enumerate(self.heads[name].labels)
+        ]
+
+    def read(self, text: str, *, role: str | None = None) -> Reading:
+        return self._read(text, self._in_threads)
+
+    def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
+        pending: deque[Future[Reading]] = deque()
+        pool = ThreadPoolExecutor(self._threads)
+        try:
+            for turn in turns:
+                pending.append(pool.submit(self._read, turn.text, self._in_turn))
+                if len(pending) > _LOOKAHEAD * self._threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _in_turn(self, windows: Sequence[Window]) -> Values:
+        return np.array([self._values(window.token_ids) for window in windows])
+
+    def _in_threads(self, windows: Sequence[Window]) -> Values:
+        if len(windows) <= _FEW_WINDOWS:
+            return self._in_turn(windows)
+        with ThreadPoolExecutor(self._threads) as pool:
+            return np.array(list(pool.map(self._values, [w.token_ids for w in windows])))
+
+    def _run(self, token_ids: tuple[int, ...]) -> Values:
+        values = self._encoder.run(token_ids).astype(np.float64)
+        for name, head in self.heads.items():
+            part = values[self._slices[name]]
+            if head.kind == "choice":
+                np.exp(part - part.max(), out=part)
+                part /= part.sum()
+            elif head.kind == "independent":
+                part[:] = 0.5 + 0.5 * np.tanh(part / 2)  # the sigmoid, without overflow
+        return values
+
+    def _read(self, text: str, run: Callable[[Sequence[Window]], Values]) -> Reading:
+        prose, unscored = find_prose(text)
+        if unscored and is_fragment(text):
+            prose, unscored = text, None
+        reading = Reading(self.name, self.fingerprint, unscored=unscored)
+        if unscored:
+            return reading
+        whole = self._windows.whole(prose)
+        windows = [whole] if whole else self._windows.sentences(prose)
+        values = run(windows)
+        lengths = np.array([len(window.token_ids) for window in windows], np.float64)
+        self._fill_labels(reading, values, lengths, ruled_out(text))
+        self._fill_scores(reading, windows, values, lengths)
+
+        notable = {item.score for item in reading.evidence if abs(item.effect) >= _NOTABLE}
+        if whole and notable and len(sentences := self._windows.sentences(prose)) > 1:
+            reading.evidence = self._shared_out(reading.evidence, sentences, run(sentences))
+        return reading
+
+    def _fill_labels(
+        self, reading: Reading, values: Values, lengths: Values, impossible: Sequence[str]
+    ) -> None:
+        def named(head: str, pooled: Values) -> dict[str, float]:
+            return dict(zip(self.heads[head].labels, pooled.tolist(), strict=True))
+
+        if "concepts" in self.heads:
+            concepts = values[:, self._slices["concepts"]]
+            reading.concepts = named("concepts", pooling.by_length(lengths) @ concepts)
+        if "emotion" not in self.heads:
+            return
+        labels, shares = self.heads["emotion"].labels, values[:, self._slices["emotion"]]
+        weights = pooling.by_length(lengths)
+        if "neutral" in labels and len(lengths) > 1:
+            weights = pooling.by_strength(lengths, 1.2 - shares[:, labels.index("neutral")])
+        pooled = weights @ shares
+        if impossible and "neutral" in labels:
+            pooled = pooled * [1e-9 if label in impossible else 1.0 for label in labels]
+        reading.emotions = named("emotion", pooled / pooled.sum())
+        reading.emotion = labels[int(pooled.argmax())]
+        reading.confidence = reading.emotions[reading.emotion]
+        if "neutral" in labels:
+            reading.intensity = 1 - reading.emotions["neutral"]
+        if self._fine:
+            reading.fine_emotions = named("fine", weights @ values[:, self._slices["fine"]])
+
+    def _fill_scores(
+        self, reading: Reading, windows: Sequence[Window], values: Values, lengths: Values
+    ) -> None:
+        for score, column, head in self._scores:
+            rest, floor = AT_REST[score], -1.0 if score in SIGNED_DIMENSIONS else 0.0
+            offsets = [min(max(value, floor), 1.0) - rest for value in values[:, column].tolist()]
+            if len(windows) == 1:
+                shares = [1.0]
+            elif score in pooling.SHOWN_BY_ONE_SENTENCE:
+                shares = pooling.by_peak(lengths, np.array(offsets)).tolist()
+            else:
+                shares = pooling.by_strength(lengths, np.array(offsets)).tolist()
+            total = rest
+            for window, offset, share in zip(windows, offsets, shares, strict=True):
+                total += offset * share
+                if share and abs(offset) >= _FAINT:
+                    reading.evidence.append(self._evidence(window, score, offset * share))
+            scores = reading.tone if head == "tone" else reading.dimensions
+            scores[score] = min(max(total, floor), 1.0)
+
+    def _shared_out(
+        self, evidence: Sequence[Evidence], sentences: Sequence[Window], values: Values
+    ) -> list[Evidence]:
+        """Divide each effect among the sentences that, read alone, lean the same way."""
+        columns = {score: column for score, column, _ in self._scores}
+        shared = []
+        for item in evidence:
+            offsets = (values[:, columns[item.score]] - AT_REST[item.score]).tolist()
+            leans = [abs(x) if x * item.effect > 0 and abs(x) >= _FAINT else 0.0 for x in offsets]
+            shared += [
+                self._evidence(window, item.score, item.effect * lean / sum(leans))
+                for window, lean in zip(sentences, leans, strict=True)
+                if lean
+            ] or [item]
+        return shared
+
+    def _evidence(self, window: Window, score: str, effect: float) -> Evidence:
+        return Evidence(window.start, window.end, score, effect, self.name, "sentence")
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

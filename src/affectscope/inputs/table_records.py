@@ -1,0 +1,89 @@
+"""Records from CSV and TSV, as spreadsheets and people save them."""
+
+import csv
+import io
+import re
+from collections import deque
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+from affectscope.files import TextFile
+from affectscope.inputs.layout import plain
+from affectscope.inputs.records import MAX_RECORD_LENGTH, Problems, Record
+
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 30  # how far down the header may be
+_RULE = re.compile(r"[-=_:\s]*")
+
+
+def table_records(file: TextFile, names: Collection[str], problems: Problems) -> Iterator[Record]:
+    """The header is the line near the top with the most of `names` in it."""
+    csv.field_size_limit(MAX_RECORD_LENGTH)
+    top = list(islice(io.StringIO(file.head, newline=""), _TITLE_LINES))
+    header_at = max(range(len(top)), key=lambda at: _header_rank(top[at], names))
+    try:
+        delimiter = csv.Sniffer().sniff(top[header_at][:5000], _DELIMITERS).delimiter
+    except csv.Error:
+        delimiter = ","  # one column
+    rows = _rows(islice(file.stream, header_at, None), delimiter, header_at + 1)
+    header = [cell.strip() for cell in next(rows)[1]]
+    columns = [
+        name if name and name not in header[:at] else f"{name or 'column'} {at + 1}"
+        for at, name in enumerate(header)
+    ]
+    for line, cells in rows:
+        if cells == header or _is_blank_or_rule(cells):
+            continue
+        if len(columns) == 1:
+            cells = [delimiter.join(cells)]  # nobody quotes the commas in a plain list
+        if any(cell.strip() for cell in cells[len(columns) :]):
+            problems.skip(file.name, line, f"{len(cells)} cells under {len(columns)} column names")
+        else:
+            padded = [*cells, *[None] * (len(columns) - len(cells))]
+            yield Record(line, dict(zip(columns, padded, strict=False)))
+
+
+def _header_rank(line: str, names: Collection[str]) -> tuple[int, bool]:
+    cells = [cell for cell in re.split(f"[{_DELIMITERS}]", line[:5000]) if cell.strip()]
+    known = sum(plain(cell) in names for cell in cells)
+    return known, len(cells) > 1 and (known > 0 or not line.startswith(("#", "sep=")))
+
+
+def _is_blank_or_rule(cells: list[str]) -> bool:
+    joined = "".join(cells)
+    return not joined.strip() or (len(joined) > 2 and bool(_RULE.fullmatch(joined)))
+
+
+def _rows(source: Iterator[str], delimiter: str, line: int) -> Iterator[tuple[int, list[str]]]:
+    """Rows with their line numbers. A stray quote is plain text, and swallows no later row."""
+    unread: deque[str] = deque()
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        while text := unread.popleft() if unread else next(source, ""):
+            taken.append(text)
+            yield text
+
+    def new_reader() -> Iterator[list[str]]:
+        return csv.reader(lines(), delimiter=delimiter, strict=True, skipinitialspace=True)
+
+    reader = new_reader()
+    while True:
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            # Space after a closing quote is the one slip that leaves the quoting clear.
+            whole = re.sub(rf'"[ ]+(?={re.escape(delimiter)}|\s*$)', '"', "".join(taken))
+            if whole != "".join(taken):
+                unread.extendleft(reversed(list(io.StringIO(whole, newline=""))))
+                taken.clear()
+                reader = new_reader()
+                continue
+            unread.extendleft(reversed(taken[1:]))
+            del taken[1:]
+            cells, reader = taken[0].rstrip("\r\n").split(delimiter), new_reader()
+        yield line, cells
+        line += len(taken)
+        taken.clear()
