@@ -56,6 +56,11 @@ def open_text(path: Path) -> Iterator[TextFile]:
         raise InputError(f"Cannot read {name}: {_cause(error)}.") from error
 
 
+def kind_of(path: Path) -> str:
+    """The suffix in lower case, less any ".gz"."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def read_text(path: Path, max_length: int) -> str:
     with open_text(path) as file:
         text = file.stream.read(max_length + 1)
@@ -66,16 +71,27 @@ def read_text(path: Path, max_length: int) -> str:
 
 @contextlib.contextmanager
 def atomic_output(path: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[str]]:
-    """`path` changes only when the block ends without an error."""
-    if path.is_file() and any(given.exists() and path.samefile(given) for given in inputs):
-        raise OutputError(f"{path} is also an input. Write to another file.")
-    # A device or a pipe is written directly: replacing it would break it for everyone.
-    direct = path.exists() and not path.is_file()
+    """`path` changes only when the block ends without an error. ".gz" compresses it."""
+    import gzip
+
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     with (
-        _blaming(path) if direct else staged(path) as target,
-        target.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        replacing(path, inputs) as target,
+        opener(target, "wt", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         yield file
+
+
+@contextlib.contextmanager
+def replacing(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+    """Where to write the file that is to become `path`."""
+    with _blaming(path):
+        if path.is_file() and any(given.exists() and path.samefile(given) for given in inputs):
+            raise OutputError(f"{path} is also an input. Write to another file.")
+        # A device or a pipe is written directly: replacing it would break it for everyone.
+        direct = path.exists() and not path.is_file()
+    with _blaming(path) if direct else staged(path) as target:
+        yield target
 
 
 @contextlib.contextmanager

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice, tee
 from typing import Any, NamedTuple
 
-from affectscope.transcript import ConversationLike, Turn, spoken_turns
+from affectscope.transcript import Conversation, ConversationLike, Turn, spoken_turns
 
 DIMENSIONS = ("valence", "arousal", "dominance", "urgency", "gravity", "self_worth", "intent")
 SIGNED_DIMENSIONS = frozenset({"valence", "dominance", "self_worth", "intent"})
@@ -78,6 +79,11 @@ class Reading:
     fine_emotions: dict[str, float] = field(default_factory=dict)
     unscored: str | None = None
 
+    @property
+    def scores(self) -> dict[str, float]:
+        """The dimensions and the tone together."""
+        return self.dimensions | self.tone
+
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, rounded to four places."""
         return {
@@ -135,6 +141,12 @@ class Reader(ABC):
     def read_conversation(self, conversation: ConversationLike) -> list[Reading]:
         """A reading for each spoken turn, with its role."""
         return list(self.read_turns(spoken_turns(conversation)))
+
+    def read_conversations(self, conversations: Iterable[Conversation]) -> Iterator[list[Reading]]:
+        """`read_conversation` for each, lazily, with batches that run across their borders."""
+        counted, read = tee(conversations)
+        readings = self.read_turns(turn for conversation in read for turn in conversation.turns)
+        return (list(islice(readings, len(conversation.turns))) for conversation in counted)
 
 
 def _round(value: float) -> float:

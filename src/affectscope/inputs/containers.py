@@ -5,7 +5,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from affectscope.errors import InputError
-from affectscope.files import TextFile
+from affectscope.files import TextFile, kind_of
 from affectscope.inputs.formats import FORMATS
 from affectscope.inputs.json_records import json_records, looks_like_json
 from affectscope.inputs.layout import USUAL_NAMES, Layout, plain
@@ -35,7 +35,7 @@ def records_of(path: Path, file: TextFile, layout: Layout, problems: Problems) -
 
 
 def _guess(path: Path, file: TextFile, given: set[str], names: set[str]) -> str:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    suffix = kind_of(path)
     if looks_like_json(file.head):
         return "json"
     if suffix in _BY_SUFFIX:

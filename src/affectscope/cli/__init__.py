@@ -1,0 +1,78 @@
+"""The command line. A command imports what is heavy only when it runs."""
+
+import gc
+import os
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from affectscope.cli import audit, read, score
+from affectscope.cli.console import complain
+from affectscope.cli.options import expanded
+from affectscope.errors import AffectscopeError
+
+USER_ERROR, INTERRUPTED = 2, 130
+
+app = typer.Typer(
+    name="affectscope",
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    rich_markup_mode="markdown",
+)
+for _command in (audit.audit, read.read, score.score):
+    app.command()(expanded(_command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("affectscope", version("affectscope"))
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Measure emotion in what people say to a language model and in what it says back.
+
+    Start with: `affectscope audit chats.jsonl -o report.html`
+    """
+
+
+def main() -> NoReturn:
+    # Unwinding, where the default would kill, lets a half-written output be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    gc.set_threshold(50_000)  # readings hold no cycles, and there are millions of them
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command, and give its exit code."""
+    try:
+        command = typer.main.get_command(app)
+        code = command.main(arguments or ["--help"], "affectscope", standalone_mode=False)
+        sys.stdout.flush()
+    except AffectscopeError as error:
+        complain(str(error))
+        return USER_ERROR
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        name = context.command_path if context else "affectscope"
+        complain(f"{error.format_message().rstrip('.')}. See: {name} --help")
+        return USER_ERROR
+    except (KeyboardInterrupt, typer.Abort):
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader has all it wants, as `head` does. Python would try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    return code if isinstance(code, int) else 0

@@ -1,0 +1,36 @@
+"""Reading logs on a command's behalf: with progress, and with what was skipped said aloud."""
+
+import contextlib
+from collections.abc import Iterator
+
+from affectscope.cli.console import progress, warn
+from affectscope.inputs import Log
+from affectscope.reading import Reader
+from affectscope.scored import ScoredTurn, score_turns
+
+_NAMED_LINES = 10
+
+
+@contextlib.contextmanager
+def scoring(log: Log, reader: Reader, *, bar: bool = True) -> Iterator[Iterator[ScoredTurn]]:
+    with progress("Reading", bar=bar) as advance:
+        total = log.total_bytes
+
+        def turns() -> Iterator[ScoredTurn]:
+            for count, turn in enumerate(score_turns(log, reader)):
+                if count % 16 == 0:
+                    advance(log.bytes_read, total)
+                yield turn
+
+        yield turns()
+    report_problems(log)
+
+
+def report_problems(log: Log) -> None:
+    problems = log.problems
+    for file, line, reason in problems.examples[:_NAMED_LINES]:
+        warn(f"{file}, line {line}: {reason}. Skipped.")
+    if problems.skipped:
+        warn(f"{problems.skipped:,} line{'s' * (problems.skipped > 1)} skipped in all.")
+    for warning in problems.warnings:
+        warn(warning)

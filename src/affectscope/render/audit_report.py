@@ -1,0 +1,115 @@
+"""An audit as one page that opens offline."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jinja2
+
+from affectscope.audit import Audit
+from affectscope.audit.notable import Notable, NotableGroup
+from affectscope.audit.reasons import gravest_first
+from affectscope.audit.sides import NO_ROLE, Sides, noun, percent
+from affectscope.audit.tally import Tally
+from affectscope.inputs.records import Problems
+from affectscope.render import audit_charts
+from affectscope.render.charts import inline_svg
+from affectscope.render.marks import excerpt, runs
+from affectscope.render.safe import one_line, printable
+from affectscope.transcript import ASSISTANT
+
+_EXCERPT, _WHOLE_TEXT, _CONTEXT = 600, 10_000, 240  # characters
+_FULL_SHADE = 0.6  # the score, or the rate, at which a cell's colour is deepest
+
+
+class Cell(NamedTuple):
+    text: str
+    colour: str = ""
+    shade: float = 0.0
+
+
+def audit_page(audit: Audit, sources: Sequence[str], problems: Problems) -> str:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("affectscope.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"line": one_line, "number": "{:,}".format}
+    sides = {side: tally for side, tally in audit.sides.items() if tally.scored}
+    charts = {
+        "valence": audit_charts.valence_bands(sides),
+        "emotions": audit_charts.emotion_shares(sides),
+        "patterns": audit_charts.pattern_rates(sides),
+        **{
+            part: audit_charts.mean_scores(sides, part)
+            for part in ("dimensions", "tone", "concepts")
+        },
+    }
+    return pages.get_template("audit.html").render(
+        audit=audit,
+        sources=sources,
+        problems=problems,
+        roleless=list(audit.sides) == [NO_ROLE],
+        colours=audit_charts.side_colours(sides),
+        charts={name: inline_svg(chart) for name, chart in charts.items() if chart is not None},
+        tables={key: _table(groups, sides) for key, groups in audit.breakdown.items() if sides},
+        card=_card,
+        noun=noun,
+    )
+
+
+def _table(groups: dict[str, Sides], sides: Sides) -> dict[str, Any]:
+    columns = {side: list(dict(_cells(side, tally, tally))) for side, tally in sides.items()}
+    rows = {
+        name: [
+            cell
+            for side, whole in sides.items()
+            for _, cell in _cells(side, group.get(side, Tally()), whole)
+        ]
+        for name, group in groups.items()
+    }
+    return {"columns": columns, "rows": rows}
+
+
+def _cells(side: str, tally: Tally, whole: Tally) -> Iterator[tuple[str, Cell]]:
+    """A group's cells by heading. `whole` decides the columns, so that every row has the same."""
+    yield "scored", Cell(f"{tally.scored:,}")
+    measured, means = (t.means("dimensions") | t.means("tone") for t in (whole, tally))
+    tones = ("empathy", "warmth", "irritation", "deference") if side == ASSISTANT else ()
+    for name in filter(measured.__contains__, ("valence", *tones)):
+        if (mean := means.get(name)) is None:
+            yield name, Cell("\u2013")
+        else:
+            is_bad = mean < 0 or name in ("irritation", "deference")
+            figure = f"{round(mean, 2) + 0.0:{'+' if name == 'valence' else ''}.2f}"
+            yield name, Cell(figure, "negative" if is_bad else "positive", _shade(abs(mean)))
+    for kind in ("fault",) if side == ASSISTANT else ("distress", "friction"):
+        if whole.kinds[kind]:
+            count = tally.kinds[kind]
+            rate = f"{percent(count, tally.scored)} ({count:,})" if count else "\u2013"
+            yield kind, Cell(rate, "negative", _shade(count / max(tally.scored, 1)))
+
+
+def _shade(size: float) -> float:
+    return round(min(size / _FULL_SHADE, 1.0) * 0.45, 2)
+
+
+def _card(example: Notable, group: NotableGroup) -> dict[str, Any]:
+    scored, reason = example.turn, group.reason
+    text, reading = scored.turn.text, scored.reading
+    start, end = excerpt(text, reading, reason.name, reason.score, _EXCERPT)
+    before = scored.conversation.turns[scored.place - 1] if scored.place else None
+    metadata = scored.metadata
+    figures = {name: reading.scores.get(name) for name in ("valence", reason.score)}
+    return {
+        "scored": scored,
+        "details": [str(metadata[key]) for key in ("scenario", "model") if key in metadata],
+        "before": before and (before.role, one_line(before.text[: 4 * _CONTEXT], _CONTEXT)),
+        "runs": runs(text, reading, (start, end), reason.score),
+        "cut": (start > 0, end < len(text)),
+        "whole": printable(text[:_WHOLE_TEXT]) + "…" * (len(text) > _WHOLE_TEXT),
+        "figures": {name: value for name, value in figures.items() if value is not None},
+        "reasons": [r for r in sorted(example.reasons, key=gravest_first) if r.kind != "mood"],
+        "repeats": example.repeats,
+    }

@@ -1,0 +1,60 @@
+"""What all charts share: colours, type, and the way out to SVG, PNG or a page."""
+
+from pathlib import Path
+from typing import Any
+
+import altair as alt
+import vl_convert
+from markupsafe import Markup
+
+from affectscope.errors import OutputError
+from affectscope.files import replacing
+
+INK, MUTED, GRID = "#1f2430", "#667085", "#e4e7ec"
+# Told apart with any kind of colour blindness.
+SERIES = (
+    "#2f6fde", "#e8871e", "#1b9e77", "#a55ec9", "#d6455d",
+    "#17a2b8", "#8c6d31", "#e377c2", "#667085", "#9aa52b", "#1f2430",
+)  # fmt: skip
+DIVERGING = ("#c0392b", "#f0a08f", "#d9dce1", "#8cc7bd", "#1a8577")
+CHART_SUFFIXES = (".png", ".svg", ".html")
+_FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
+_LABELS = {"labelFontSize": 12, "labelColor": INK, "titleColor": MUTED, "titleFontWeight": "normal"}
+_CONFIG = {
+    "font": _FONT,
+    "view": {"stroke": None},
+    "axis": {**_LABELS, "gridColor": GRID, "domain": False, "ticks": False, "labelPadding": 6},
+    "legend": {**_LABELS, "orient": "top", "title": None},
+    "title": {"color": INK, "subtitleColor": MUTED, "anchor": "start", "fontSize": 15},
+}
+
+
+def table(rows: list[dict[str, Any]]) -> alt.Chart:
+    return alt.Chart(alt.InlineData(values=rows))
+
+
+def inline_svg(chart: alt.TopLevelMixin) -> Markup:
+    """Vega escapes every label, so the result is safe to put in a page."""
+    return Markup(vl_convert.vegalite_to_svg(_spec(chart, "transparent"), allowed_base_urls=[]))
+
+
+def check_chart_path(path: Path) -> None:
+    if path.suffix.lower() not in CHART_SUFFIXES:
+        raise OutputError(f"Cannot draw {path}: end its name with {', '.join(CHART_SUFFIXES)}.")
+
+
+def save_chart(chart: alt.TopLevelMixin, path: Path) -> None:
+    check_chart_path(path)
+    spec, suffix = _spec(chart, "white"), path.suffix.lower()
+    if suffix == ".png":
+        content = vl_convert.vegalite_to_png(spec, scale=2, allowed_base_urls=[])
+    else:
+        page = '<!doctype html><meta charset="utf-8"><title>affectscope</title>'
+        svg = vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+        content = (page + svg if suffix == ".html" else svg).encode()
+    with replacing(path) as target:
+        target.write_bytes(content)
+
+
+def _spec(chart: alt.TopLevelMixin, background: str) -> dict[str, Any]:
+    return chart.to_dict(validate=False) | {"config": _CONFIG, "background": background}
