@@ -16,7 +16,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from affectscope.prose import find_prose
 from affectscope.reading import DIMENSIONS
-from affectscope.rules.context import CONTEXTS, NEGATED
+from affectscope.rules.context import CONTEXTS, NEGATED, VALENCE
 from affectscope.rules.lexicon import NEGATED_PREFIX, SCALE, Lexicon
 from affectscope.rules.reader import DATA, RulesReader
 from affectscope.rules.tokens import keys_of
@@ -77,7 +77,13 @@ def _fit(
     prior_rows, muted = np.stack(list(priors.values())), np.array([n in MUTED for n in names])
     fitted = [
         regression.fit_dimension(
-            cues, at, prior_rows[:, at], factor_priors()[:, at], feature_rows, muted
+            cues,
+            at,
+            prior_rows[:, at],
+            factor_priors()[:, at],
+            feature_rows,
+            muted,
+            regression.VALENCE_RESTRAINT if at == VALENCE else regression.OTHER_RESTRAINT,
         )
         for at in range(len(DIMENSIONS))
     ]

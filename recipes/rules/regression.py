@@ -10,18 +10,27 @@ from torch import Tensor
 
 from affectscope.prose import find_prose
 from affectscope.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS
-from affectscope.rules.context import ABOUT_SELF, CONTEXTS, SELF_WORTH, VALENCE
+from affectscope.rules.context import ABOUT_SELF, CONTEXTS, SELF_WORTH
 from affectscope.rules.reader import RulesReader
-from affectscope.rules.scoring import CROWDING, FAINT, FLAT_WEIGHT
+from affectscope.rules.scoring import CROWDING, FLAT_WEIGHT
 from recipes.rules.domains import Source
 
-STEPS = 150
-# For valence, then the other dimensions: the pull towards the prior, and towards zero.
-RIDGE = (2.2e-4, 2.5e-4)
-SPARSITY = (2e-6, 6e-6)
-FACTOR_RIDGE = 0.004
-EMBEDDING_RIDGE = 2e-4
-SMALLEST_WEIGHT = (0.04, 0.08)
+STEPS = 90
+
+
+@dataclass(frozen=True)
+class Restraint:
+    """How hard the fit is held back. The values were chosen on the dev rows."""
+
+    towards_prior: float
+    towards_zero: float  # for words that no lexicon rates
+    features: float
+    smallest_weight: float
+    factors: float = 0.02
+
+
+VALENCE_RESTRAINT = Restraint(1e-3, 4e-6, 1e-3, 0.03)
+OTHER_RESTRAINT = Restraint(1e-3, 2e-5, 2e-3, 0.08)
 
 
 @dataclass
@@ -80,15 +89,16 @@ def fit_dimension(
     factor_priors: NDArray[np.float64],
     features: Tensor,
     muted: NDArray[np.bool_],
+    restraint: Restraint,
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Each unit's weight, and each context's pair of factors.
 
     A weight is its prior, plus a linear function of its features, plus a residual. The features
     let words that are rare in the data borrow from their neighbours in meaning.
     """
-    kind = int(dimension != VALENCE)
     rated = ~cues.targets[:, dimension].isnan()
-    kept = rated[cues.text_of_sentence[cues.sentence]]
+    live = torch.from_numpy(~muted)
+    kept = rated[cues.text_of_sentence[cues.sentence]] & (live[cues.unit] | (cues.unit < 0))
     if dimension == SELF_WORTH:
         kept &= cues.about_self
     unit, fixed, sentence = cues.unit[kept], cues.fixed[kept, dimension], cues.sentence[kept]
@@ -107,12 +117,12 @@ def fit_dimension(
     parameters = [residual, direction, factor_shift, calibration]
     optimizer = torch.optim.Adam(parameters, lr=0.02, betas=(0.8, 0.95), eps=1e-5)
     rates = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
-    live = torch.from_numpy(~muted)
+    usage = counts.sqrt() * (prior == 0)
 
     for step in range(STEPS + 1):
         weights = (prior + features @ direction + residual) * live
         if step in (STEPS * 2 // 3, STEPS):
-            live = live & (weights.abs() >= SMALLEST_WEIGHT[kind])
+            live = live & (weights.abs() >= restraint.smallest_weight)
             weights = weights * live
         factors = factor_prior + factor_shift
         if step == STEPS:
@@ -126,10 +136,10 @@ def fit_dimension(
         gain, offset = (calibration * ~cues.sets_scale[:, None])[source].T
         loss = (
             (shares * (scores * (1 + gain) + offset - target) ** 2).sum()
-            + RIDGE[kind] * residual.square().sum()
-            + SPARSITY[kind] * (weights.abs() * counts.sqrt()).sum()
-            + FACTOR_RIDGE * factor_shift.square().sum()
-            + EMBEDDING_RIDGE * direction.square().sum()
+            + restraint.towards_prior * residual.square().sum()
+            + restraint.towards_zero * (weights.abs() * usage).sum()
+            + restraint.factors * factor_shift.square().sum()
+            + restraint.features * direction.square().sum()
         )
         optimizer.zero_grad()
         loss.backward()
@@ -139,16 +149,16 @@ def fit_dimension(
 
 
 def _text_scores(changes: Tensor, sentence: Tensor, text_of_sentence: Tensor, texts: int) -> Tensor:
-    """`affectscope.rules.scoring.score`, on arrays."""
+    """`affectscope.rules.scoring.score` on arrays, less its fading of faint sums.
+
+    A fit that saw the fading would swell the faint weights to get past it.
+    """
     empty = torch.zeros(len(text_of_sentence))
     sizes = changes.abs()
     greatest = empty.scatter_reduce(0, sentence, sizes.detach(), "amax").clamp(min=1e-4)
     crowd = (empty.index_add(0, sentence, sizes.detach()) / greatest).clamp(min=1)
     total = empty.index_add(0, sentence, changes) / (1 - CROWDING + CROWDING * crowd)
-    square = total * total
-    # The fading is left out of the gradient, or a word that starts at zero could never move.
-    value = total / (1 + square).sqrt()
-    value = value + (value * square / (square + FAINT * FAINT) - value).detach()
+    value = total / (1 + total * total).sqrt()
     say = FLAT_WEIGHT + value.abs()
     sums = torch.zeros(texts).index_add(0, text_of_sentence, value * say)
     return sums / torch.zeros(texts).index_add(0, text_of_sentence, say).clamp(min=1e-4)

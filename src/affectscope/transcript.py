@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 USER = "user"
 ASSISTANT = "assistant"
@@ -33,6 +33,13 @@ class Conversation:
     metadata: dict[str, Any] = field(default_factory=dict)
     first_turn: int = 0
     source: str = ""  # the file that it came from
+
+
+class LabelledText(NamedTuple):
+    text: str
+    label: str
+    place: str = ""  # its file and line, for messages
+    record: Any = None  # the whole row
 
 
 ConversationLike = Conversation | Sequence[Turn | Mapping[str, Any]]

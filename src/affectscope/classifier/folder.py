@@ -5,13 +5,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from affectscope.classifier.heads import Head
-from affectscope.errors import ConfigError
+from affectscope.errors import ConfigError, OutputError
 
 SHIPPED = Path(__file__).with_name("model")
 MANIFEST = "affectscope.json"
 WEIGHTS = "model.onnx"
 TOKENIZER = "tokenizer.json"
 FORMAT_VERSION = 1
+_MODEL_FILES = (WEIGHTS, TOKENIZER, "config.json", "tokenizer_config.json", ".DS_Store")
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,14 @@ def own_folder(source: str | Path | None) -> Path | None:
     if source is None or source == "shipped":
         return SHIPPED
     return Path(source) if (Path(source) / MANIFEST).is_file() else None
+
+
+def check_replaceable(folder: Path, marker: str) -> None:
+    """A folder is replaced whole, so it must be new, empty, or only a model with `marker` in it."""
+    if not folder.resolve().parent.is_dir():
+        raise OutputError(f"Cannot write {folder}: {folder.parent} is not a folder. Make it first.")
+    if folder.exists() and not folder.is_dir():
+        raise OutputError(f"{folder} is a file. Name a folder for the model.")
+    names = {path.name for path in folder.glob("*")}
+    if names and not (marker in names and names <= {marker, *_MODEL_FILES}):
+        raise OutputError(f"{folder} holds other files, which would be lost. Name a new folder.")

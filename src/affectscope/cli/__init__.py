@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from affectscope.cli import audit, read, score
+from affectscope.cli import audit, classifier, read, score
 from affectscope.cli.console import complain
 from affectscope.cli.options import expanded
 from affectscope.errors import AffectscopeError
@@ -23,6 +23,11 @@ app = typer.Typer(
 )
 for _command in (audit.audit, read.read, score.score):
     app.command()(expanded(_command))
+for _module in (classifier,):
+    _group = typer.Typer(help=_module.HELP)
+    for _name, _subcommand in _module.COMMANDS.items():
+        _group.command(_name)(expanded(_subcommand))
+    app.add_typer(_group, name=_module.__name__.rpartition(".")[2])
 
 
 def _show_version(wanted: bool) -> None:

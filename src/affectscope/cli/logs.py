@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from affectscope.cli.console import progress, warn
 from affectscope.inputs import Log
+from affectscope.inputs.records import Problems
 from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn, score_turns
 
@@ -23,11 +24,10 @@ def scoring(log: Log, reader: Reader, *, bar: bool = True) -> Iterator[Iterator[
                 yield turn
 
         yield turns()
-    report_problems(log)
+    report_problems(log.problems)
 
 
-def report_problems(log: Log) -> None:
-    problems = log.problems
+def report_problems(problems: Problems) -> None:
     for file, line, reason in problems.examples[:_NAMED_LINES]:
         warn(f"{file}, line {line}: {reason}. Skipped.")
     if problems.skipped:

@@ -10,10 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from affectscope.classifier.heads import Head, head_slices
+from affectscope.errors import ConfigError
 
 
 @dataclass
@@ -22,6 +23,13 @@ class Network:
     tokenizer: Any
     heads: tuple[Head, ...]
     max_length: int = 128
+
+    def __post_init__(self) -> None:
+        # These heads read only the first token, so the last block need not finish the others.
+        if self.model.config.model_type in ("bert", "roberta"):
+            self.model.base_model.encoder.layer[-1].attention.output.register_forward_pre_hook(
+                lambda module, states: tuple(state[:, :1] for state in states)
+            )
 
     @classmethod
     def from_base(cls, base: str, heads: Sequence[Head], max_length: int = 128) -> "Network":
@@ -36,6 +44,8 @@ class Network:
             attn_implementation="eager",  # on short rows, the fused kernel's backward is slower
         )
         tokenizer = AutoTokenizer.from_pretrained(base, trust_remote_code=False)
+        if tokenizer.pad_token is None:
+            raise ConfigError(f"'{base}' is no encoder: it has no padding token")
         return cls(model, tokenizer, tuple(heads), max_length)
 
     @property
@@ -69,6 +79,13 @@ class Network:
                 for head in self.heads:
                     values[head.name][rows] = _activate(head, outputs[head.name]).cpu().numpy()
         return values
+
+    def rescale(self, head: str, gain: ArrayLike, shift: ArrayLike = 0.0) -> None:
+        """Turn a head's raw outputs x into gain * x + shift, so that any export is calibrated."""
+        layer, part = self.output_layer, head_slices(self.heads)[head]
+        gains = torch.tensor(np.atleast_1d(gain), dtype=torch.float32)
+        layer.weight.data[part] *= gains[:, None]
+        layer.bias.data[part] = layer.bias.data[part] * gains + torch.tensor(np.asarray(shift))
 
     def replace_heads(self, heads: Sequence[Head]) -> None:
         """Keep the weights of the heads that stay the same; start the others afresh."""

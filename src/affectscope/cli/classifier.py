@@ -1,0 +1,182 @@
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from affectscope.cli.console import print_json, progress, tell, terminal, warn
+from affectscope.cli.options import Json, flag
+from affectscope.errors import ConfigError, InputError, require_extra
+from affectscope.render.safe import one_line
+from affectscope.transcript import LabelledText
+
+HELP = "Train, check and export the emotion classifier."
+_TRAINING_PACKAGES = ("torch", "transformers", "onnx")
+_HELD_OUT_SPLITS = ("dev", "val", "valid", "validation", "eval")
+
+Data = Annotated[Path, typer.Argument(help="CSV, TSV or JSONL, with a text and a label.")]
+Folder = Annotated[Path, typer.Option("-o", "--output", help="The folder to write.")]
+_setting = functools.partial(typer.Option, rich_help_panel="Training")
+_sampling = functools.partial(typer.Option, rich_help_panel="Rows")
+
+
+@dataclasses.dataclass
+class Columns:
+    text_column: Annotated[str | None, flag("Rows", "--text-column", "COLUMN", "The text.")] = None
+    label_column: Annotated[str | None, flag("Rows", "--label-column", "COLUMN", "The label.")] = None
+
+    def read(self, path: Path) -> list[LabelledText]:
+        from affectscope.cli.logs import report_problems
+        from affectscope.inputs.labelled import read_labelled
+        from affectscope.inputs.records import Problems
+
+        problems = Problems()
+        rows = read_labelled(path, problems, self.text_column, self.label_column)
+        report_problems(problems)
+        return rows
+
+
+@dataclasses.dataclass
+class TrainingOptions:
+    epochs: Annotated[int, _setting(min=1, help="The best by macro-F1 is kept.")] = 3
+    batch_size: Annotated[int, _setting(min=1, help="Rows a step.")] = 32
+    learning_rate: Annotated[float, _setting(min=0, max=1, help="For the encoder.")] = 5e-5
+    head_learning_rate: Annotated[float, _setting(min=0, max=1, help="For the last layer.")] = 2e-3
+    weight_decay: Annotated[float, _setting(min=0, max=1, help="AdamW's.")] = 0.01
+    warmup: Annotated[float, _setting(min=0, max=1, help="As a share of all steps.")] = 0.06
+    seed: Annotated[int, _setting(min=0, max=2**32, help="The same seed, the same model.")] = 0
+    device: Annotated[str, _setting(help="cpu, cuda or mps.")] = "auto"
+
+
+def train(
+    data: Data,
+    output: Folder,
+    columns: Columns,
+    training: TrainingOptions,
+    base: Annotated[
+        str | None, typer.Option(help="A trained folder or a hub encoder. Else the shipped model.")
+    ] = None,
+    own_labels: Annotated[
+        bool, _sampling("--own-labels", help="Use the file's labels, even where most are emotions.")
+    ] = False,
+    validation: Annotated[Path | None, _sampling(help="Check on this file's rows.")] = None,
+    validation_share: Annotated[float, _sampling(min=0, max=0.9, help="Or hold these out.")] = 0.15,
+    goemotions: Annotated[str | None, _sampling(help="Mix it in, from a folder or 'hub'.")] = None,
+    user_weight: Annotated[float, _sampling(min=0.01, help="Your rows against GoEmotions'.")] = 3.0,
+    min_per_class: Annotated[int, _sampling(min=0, help="Smaller classes are repeated.")] = 200,
+    max_per_class: Annotated[int, _sampling(min=1, help="Larger ones are sampled down.")] = 3000,
+    max_length: Annotated[int | None, _setting(min=8, help="Tokens in a window.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Fine-tune on your labelled rows. The same command resumes a run that was cut off.
+
+    Example: `affectscope classifier train tickets.csv -o my-model`
+    """
+    require_extra("models", "Training", *_TRAINING_PACKAGES)
+    rows = columns.read(data)
+    rows, held_out = (rows, columns.read(validation)) if validation else _own_split(rows)
+
+    from affectscope.classifier.training.loop import Schedule
+    from affectscope.classifier.training.tuning import Settings, fine_tune
+    from affectscope.devices import choose_device
+
+    training.device = choose_device(training.device)
+    sizes, schedule = (min_per_class, max_per_class), Schedule(**dataclasses.asdict(training))
+    settings = Settings(
+        base, own_labels, goemotions, user_weight, sizes, validation_share, max_length, schedule
+    )
+    with progress("Training") as advance:
+        outcome = fine_tune(rows, output, settings, held_out, advance)
+    if outcome.own_rows_left_out:
+        warn(f"{outcome.own_rows_left_out:,} of your rows were left out by --max-per-class.")
+    scores = outcome.macro_f1_by_epoch
+    if as_json:
+        print_json(outcome._asdict())
+    else:
+        print(one_line(f"Labels: {', '.join(outcome.labels)}"))
+        print(f"Macro-F1 by epoch, on {outcome.validation_rows:,} held-out rows:", end=" ")
+        print(", ".join(f"{score:.3f}" for score in scores) + f". Kept the best, {max(scores):.3f}.")
+    tell(f"Wrote {output}. Use it with --classifier {output}")
+
+
+def _own_split(rows: list[LabelledText]) -> tuple[list[LabelledText], list[LabelledText] | None]:
+    """A `split` column is obeyed, and its test rows are never touched."""
+    from affectscope.inputs.labelled import column_values
+
+    names = [name.lower() for name in column_values(rows, "split") or ["train"] * len(rows)]
+    pairs = list(zip(rows, names, strict=True))
+    training = [row for row, name in pairs if name not in (*_HELD_OUT_SPLITS, "test")]
+    if not training:
+        raise InputError("The split column leaves no row to train on. Mark some 'train'.")
+    if tests := names.count("test"):
+        from affectscope.classifier.training.dataset import check_apart
+
+        check_apart(training, [row for row, name in pairs if name == "test"])
+        tell(f"Left out {tests:,} rows whose split is 'test'.")
+    return training, [row for row, name in pairs if name in _HELD_OUT_SPLITS] or None
+
+
+def evaluate(
+    data: Data,
+    columns: Columns,
+    classifier: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODEL", help="A folder, a hub name or 'shipped'. Twice compares."),
+    ] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Also split by this.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option("--plot", "-o", help="Draw the confusion: .png, .svg or .html.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check a classifier against labelled rows, or two side by side.
+
+    Example: `affectscope classifier eval test.csv --classifier shipped --classifier my-model`
+    """
+    from affectscope.classifier import evaluation
+    from affectscope.inputs.labelled import column_values
+    from affectscope.render.evaluation import confusion_chart, show_evaluation
+
+    if len(classifier or ()) > 2:
+        raise ConfigError("Give --classifier once, or twice to compare.")
+    if plot:
+        from affectscope.render.charts import check_chart_path, save_chart
+
+        check_chart_path(plot)
+    rows = columns.read(data)
+    groups = column_values(rows, by) if by else None
+    if by and not groups:
+        raise InputError(f"{data}: no '{by}' among {', '.join(rows[0].record)}. Check --by.")
+    with progress("Reading") as advance:
+        runs = [evaluation.evaluate(source, rows, advance) for source in classifier or ["shipped"]]
+    results = [run.to_dict(groups) for run in runs]
+    changes = evaluation.changed_rows(*runs) if len(runs) > 1 else []
+    if plot:
+        save_chart(confusion_chart(results), plot)
+        tell(f"Wrote {plot}.")
+    if as_json:
+        print_json({"models": results, "changed": changes})
+    else:
+        show_evaluation(terminal(), results, by, changes)
+
+
+def export(
+    output: Folder,
+    classifier: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="A trained folder. Else the shipped model.")
+    ] = None,
+    head: Annotated[str, typer.Option(help="emotion, fine, dimensions or tone.")] = "emotion",
+) -> None:
+    """Write a folder that transformers' text-classification pipeline loads.
+
+    Example: `affectscope classifier export -o emotions`
+    """
+    require_extra("models", "Exporting", *_TRAINING_PACKAGES)
+    from affectscope.classifier.training.export import export as write_folder
+
+    write_folder(classifier, output, head.lower())
+    tell(f"Wrote {output}.")
+
+
+COMMANDS = {"train": train, "eval": evaluate, "export": export}
