@@ -10,7 +10,7 @@ from torch import Tensor
 
 from affectscope.prose import find_prose
 from affectscope.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS
-from affectscope.rules.context import ABOUT_SELF, CONTEXTS, SELF_WORTH
+from affectscope.rules.context import ABOUT_SELF, CONTEXTS, SELF_WORTH, VALENCE
 from affectscope.rules.reader import RulesReader
 from affectscope.rules.scoring import CROWDING, FLAT_WEIGHT
 from recipes.rules.domains import Source
@@ -30,7 +30,7 @@ class Restraint:
 
 
 VALENCE_RESTRAINT = Restraint(1e-3, 4e-6, 1e-3, 0.03)
-OTHER_RESTRAINT = Restraint(1e-3, 2e-5, 2e-3, 0.08)
+OTHER_RESTRAINT = Restraint(4e-4, 5e-5, 2e-2, 0.1)
 
 
 @dataclass
@@ -117,6 +117,9 @@ def fit_dimension(
     parameters = [residual, direction, factor_shift, calibration]
     optimizer = torch.optim.Adam(parameters, lr=0.02, betas=(0.8, 0.95), eps=1e-5)
     rates = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
+    adjustable = ~cues.sets_scale[:, None].repeat(1, 2)
+    # Without an offset, the commonest words would come to carry a dimension's mean.
+    adjustable[:, 1] |= dimension != VALENCE
     usage = counts.sqrt() * (prior == 0)
 
     for step in range(STEPS + 1):
@@ -133,7 +136,7 @@ def fit_dimension(
         scores = _text_scores(changes, sentence, cues.text_of_sentence, len(rated))[rated]
         if DIMENSIONS[dimension] not in (*SIGNED_DIMENSIONS, "arousal"):
             scores = torch.nn.functional.leaky_relu(scores, 0.3)
-        gain, offset = (calibration * ~cues.sets_scale[:, None])[source].T
+        gain, offset = (calibration * adjustable)[source].T
         loss = (
             (shares * (scores * (1 + gain) + offset - target) ** 2).sum()
             + restraint.towards_prior * residual.square().sum()

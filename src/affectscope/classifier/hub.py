@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from affectscope.classifier.folder import Manifest
 from affectscope.classifier.heads import Head
+from affectscope.devices import quiet_transformers
 from affectscope.errors import ConfigError
 from affectscope.fingerprint import fingerprint
 
@@ -20,19 +21,15 @@ _WINDOW = 128
 @contextlib.contextmanager
 def loading(source: str) -> Iterator[None]:
     """Quiet, and with one line in place of the page that transformers prints on failure."""
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
-    transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:
-        yield
+        with quiet_transformers():
+            yield
     except Exception as error:  # OSError, ValueError, and the hub's and its HTTP client's own
         cause = str(error).strip().split("\n")[0][:200].rstrip(".")
         raise ConfigError(
             f"Cannot load the model '{source}' ({cause}). Give a folder, or the name of a public "
             "model with safetensors weights."
         ) from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)
 
 
 class HubEncoder:

@@ -1,33 +1,41 @@
 """The command line. A command imports what is heavy only when it runs."""
 
 import gc
+import importlib
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
-from affectscope.cli import audit, classifier, read, score
 from affectscope.cli.console import complain
 from affectscope.cli.options import expanded
 from affectscope.errors import AffectscopeError
 
 USER_ERROR, INTERRUPTED = 2, 130
+# Each is a module with a function of its name, or with HELP and COMMANDS for a group.
+COMMANDS = ("audit", "read", "score", "classifier")
 
-app = typer.Typer(
-    name="affectscope",
-    add_completion=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    rich_markup_mode="markdown",
-)
-for _command in (audit.audit, read.read, score.score):
-    app.command()(expanded(_command))
-for _module in (classifier,):
-    _group = typer.Typer(help=_module.HELP)
-    for _name, _subcommand in _module.COMMANDS.items():
-        _group.command(_name)(expanded(_subcommand))
-    app.add_typer(_group, name=_module.__name__.rpartition(".")[2])
+
+def _app(names: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+        rich_markup_mode="markdown",
+    )
+    app.callback()(_top)
+    for name in names:
+        module = importlib.import_module(f"{__name__}.{name}")
+        if hasattr(module, "COMMANDS"):
+            group = typer.Typer(help=module.HELP)
+            for subcommand, function in module.COMMANDS.items():
+                group.command(subcommand)(expanded(function))
+            app.add_typer(group, name=name)
+        else:
+            app.command()(expanded(getattr(module, name)))
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -38,7 +46,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _top(
     version: Annotated[
         bool,
@@ -63,7 +70,8 @@ def main() -> NoReturn:
 def run(arguments: list[str]) -> int:
     """Run one command, and give its exit code."""
     try:
-        command = typer.main.get_command(app)
+        named = [name for name in arguments[:1] if name in COMMANDS]
+        command = typer.main.get_command(_app(named or COMMANDS))
         code = command.main(arguments or ["--help"], "affectscope", standalone_mode=False)
         sys.stdout.flush()
     except AffectscopeError as error:

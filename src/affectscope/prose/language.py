@@ -8,10 +8,9 @@ from pathlib import Path
 
 # Frequent in English, and in no other major language.
 _TELLTALES = frozenset(
-    "the and you that this with it i my for are have not what your they be would can but how "
-    "it's i'm don't just from about there she his when will been very really to of is at".split()
+    "the and you that this with it have not what your they be would but how it's i'm don't just "
+    "from about there she his when been very really".split()
 )
-_SURE_TELLTALES = _TELLTALES - {"i", "to", "of", "is", "at", "my", "for", "be", "can", "are"}
 _WORD = re.compile(r"(?<![@#\w])[^\W\d_]+(?:['\u2019][a-z]{1,2}\b)?")
 _LAST_LATIN_LETTER = "\u024f"
 _LATIN_ADDITIONS = ("\u1e00", "\u1eff")
@@ -35,12 +34,12 @@ def is_english(prose: str) -> bool:
         middle = max(len(prose) - _SAMPLE, 0) // 2
         prose = prose[middle : middle + _SAMPLE]
     chunks = prose.lower().split()
-    if (
-        sum(map(_TELLTALES.__contains__, chunks)) * 6 >= len(chunks)
-        and not _SURE_TELLTALES.isdisjoint(chunks)
-        and prose.isascii()
-    ):
-        return True
+    if prose.isascii():
+        known_chunks = sum(map(english_words().__contains__, chunks))
+        if known_chunks * 2 >= len(chunks) and foreign_words().isdisjoint(chunks):
+            return True
+        if known_chunks * 3 >= len(chunks) and len(_TELLTALES.intersection(chunks)) > 1:
+            return True
 
     english = foreign = unknown = 0.0
     known, known_foreign = english_words(), foreign_words()
@@ -48,7 +47,7 @@ def is_english(prose: str) -> bool:
         lower = word.lower().replace("\u2019", "'")
         if lower in known:
             # Short words are shared by many languages.
-            english += 1 if len(lower) > 3 or lower in _SURE_TELLTALES else 0.5
+            english += 1 if len(lower) > 3 or lower in _TELLTALES else 0.5
         elif lower in known_foreign:
             foreign += 1
         elif not word.isascii() and not _is_latin(word):

@@ -5,9 +5,12 @@ import html
 import re
 
 # Ordinary messages have none of these, and skip the slower patterns.
-_MAY_HAVE_MARKUP = re.compile(
-    r"[`<{}=;\[@/\\_]|~~~|www\.|\w\(|    |\t|Error|Exception|Traceback|SELECT |import |^\$ "
-)
+_INLINE_SIGNS = ("`", "<", "/", "&", "~~~", "www.", "](")
+_CODE_SIGNS = (
+    "=", "{", "}", "[", "(", ";", "$ ", ">>>", "#inc", "Error", "Exception", "import ", "FROM ",
+    "INTO ", "TABLE ", "\t", "    ",
+)  # fmt: skip
+_ADDRESS = re.compile(r"@(?<=\w@)")
 
 _TAGS = (
     "a|abbr|article|b|blockquote|body|br|button|center|dd|details|div|dl|dt|em|font|footer|form|"
@@ -51,7 +54,8 @@ _CODE_LINE = rf"""
       | [\w.]{{1,80}}(?:Error|Exception):[ ].*
       | [\[{{][\[{{ ]{{0,9}}"[^"\n]{{0,200}}"[ ]?[:,].*[\]}}],? | \[[\d,. -]+\]
       | "[^"\n]{{1,200}}":[ ]?(?:".*"|[\w.-]+|\[.*),?
-      | .*[^:;=\s][ ]?\{{ | .*\w[)\]"']{{1,9}}; | .*\{{[^{{}}\n;]{{0,200}};[ ]?\}} | [\[\]{{}}(),;]+
+      | .*[^:;=\s][ ]?\{{ | .*\w[)\]"']{{1,9}}; | .*\{{[^{{}}\n;]{{0,200}};[ ]?\}}
+      | (?![(;)]+[ ]*$)[\[\]{{}}(),;]+
     )[ \t\r]{{0,80}}$
 """
 
@@ -63,9 +67,11 @@ def _pattern(source: str) -> re.Pattern[str]:
 
 def blank_markup(text: str) -> str:
     """The same length as `text`, so offsets hold; the same object where nothing is blanked."""
-    if not _MAY_HAVE_MARKUP.search(text):
-        return text
-    prose = _pattern(_CODE_LINE).sub(_blank_line, _pattern(_INLINE).sub(_blank_inline, text))
+    prose, holds = text, text.__contains__
+    if any(map(holds, _INLINE_SIGNS)) or _ADDRESS.search(text):
+        prose = _pattern(_INLINE).sub(_blank_inline, prose)
+    if any(map(holds, _CODE_SIGNS)):
+        prose = _pattern(_CODE_LINE).sub(_blank_line, prose)
     return text if prose == text else prose
 
 

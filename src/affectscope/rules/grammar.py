@@ -1,93 +1,48 @@
-"""A rule set made ready to match: its classes resolved, and its shapes parsed and indexed."""
+"""A rule set made ready to match: its classes resolved, and its shapes parsed when first tried."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from affectscope.rules.rulefile import Line, Rule, RuleSet
-from affectscope.rules.shapes import FAR_GAP, ONE, Phrases, ShapeParser, Step, spellings
+from affectscope.rules.shapes import Phrases, ShapeParser, Step, spellings
+from affectscope.rules.sieve import Sieve
 from affectscope.rules.tokens import keys_of
-
-_INDEXED_STEPS = 5
 
 
 class Shape(NamedTuple):
     rule: Rule
-    is_hint: bool
-    steps: tuple[Step, ...]
+    line: Line
 
 
 class Grammar:
-    """Hundreds of shapes cost a sentence almost nothing, because few are ever tried.
-
-    A word has one bit for each required step that it could fill. A sentence ORs its words'
-    bits, and a shape is tried only if all of its steps have one.
-    """
-
     def __init__(self, rules: RuleSet) -> None:
         self.members = _resolve_classes(rules.classes)
         self.classes_of: dict[str, list[str]] = defaultdict(list)
         class_phrases: dict[str, Phrases] = {}
         for name, members in self.members.items():
-            class_phrases[name] = {}
+            phrases = class_phrases[name] = {}
             for words in members:
                 self.classes_of[" ".join(words)].append(name)
                 if len(words) > 1:
-                    class_phrases[name].setdefault(words[0], []).append(words)
+                    phrases.setdefault(words[0], []).append(words)
+        self._parser = ShapeParser(class_phrases)
+        self._parsed: dict[str, tuple[Step, ...]] = {}
 
-        parser = ShapeParser(class_phrases)
         self.shapes: list[Shape] = []
-        self.exceptions: dict[Rule, list[tuple[Step, ...]]] = defaultdict(list)
+        self.exceptions: dict[Rule, list[Line]] = defaultdict(list)
         for rule in rules.rules.values():
             for line in rule.shapes:
-                with line.blamed():
-                    steps = parser.parse(line.value)
                 if line.key == "unless":
-                    self.exceptions[rule].append(steps)
+                    self.exceptions[rule].append(line)
                 elif rule.enabled:
-                    self.shapes.append(Shape(rule, line.key == "hint", steps))
-        self._build_index()
+                    self.shapes.append(Shape(rule, line))
+        self.sieve = Sieve([shape.line.value for shape in self.shapes], class_phrases)
 
-    def _build_index(self) -> None:
-        count = len(self.shapes)
-        by_step: dict[int, tuple[Step, int]] = {}
-        self._unneeded = self._far_reaching = 0
-        for number, shape in enumerate(self.shapes):
-            required = [step for step in shape.steps if step.kind == ONE][-_INDEXED_STEPS:]
-            for place in range(_INDEXED_STEPS):
-                bit = 1 << (place * count + number)
-                if place < len(required):
-                    step, bits = by_step.get(id(required[place]), (required[place], 0))
-                    by_step[id(step)] = step, bits | bit
-                else:
-                    self._unneeded |= bit
-                if any(step.kind == FAR_GAP for step in shape.steps):
-                    self._far_reaching |= bit
-        self._bits: dict[str, int] = defaultdict(int)
-        for step, bits in by_step.values():
-            # A phrase is indexed by its longest word, which is likely to be its rarest.
-            longest = {max(words, key=len) for group in step.phrases.values() for words in group}
-            for atom in step.atoms | longest:
-                self._bits[atom] |= bits
-
-    def bits(self, tags: tuple[str, ...]) -> int:
-        bits = 0
-        for tag in tags:
-            if tag in self._bits:
-                bits |= self._bits[tag]
-        return bits
-
-    def candidates(self, bits: int, earlier_bits: int) -> Iterator[tuple[Shape, bool]]:
-        """The shapes that a sentence could match, and whether each may start in the one before."""
-        count = len(self.shapes)
-        filled = bits = bits | self._unneeded | (earlier_bits & self._far_reaching)
-        for _ in range(_INDEXED_STEPS - 1):
-            bits >>= count
-            filled &= bits
-        while filled:
-            bit = filled & -filled
-            filled ^= bit
-            yield self.shapes[bit.bit_length() - 1], bool(bit & self._far_reaching)
+    def steps(self, line: Line) -> tuple[Step, ...]:
+        if line.value not in self._parsed:
+            with line.blamed():
+                self._parsed[line.value] = self._parser.parse(line.value)
+        return self._parsed[line.value]
 
 
 def _resolve_classes(classes: dict[str, list[Line]]) -> dict[str, list[tuple[str, ...]]]:
@@ -115,6 +70,6 @@ def _resolve_classes(classes: dict[str, list[Line]]) -> dict[str, list[tuple[str
 
 
 def _spelled_out(member: str) -> list[tuple[str, ...]]:
-    if "+" in member:
+    if "+" in member or (member.islower() and member.replace(" ", "").isalpha()):
         return spellings(member.lower())
     return [tuple(keys_of(member)) or (member,)]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from affectscope.rules import context
 from affectscope.rules.context import VALENCE, Factors, Unit
 from affectscope.rules.grammar import Grammar, Shape
-from affectscope.rules.rulefile import Rule
+from affectscope.rules.rulefile import Line, Rule
 from affectscope.rules.shapes import Match, find
 from affectscope.rules.structure import Sentence
 from affectscope.rules.vocabulary import Word
@@ -41,20 +41,17 @@ class Matcher:
     ) -> list[Found]:
         """Add to the sentences' cues, and give the patterns in the order of the text."""
         signs: dict[Rule, list[tuple[Match, bool]]] = {}
-        earlier = None
-        for sentence in sentences:
+        for shapes, earlier, sentence in self._candidates(words, sentences):
             claimed: set[int] = set()
-            for shape, far in self._grammar.candidates(sentence.bits, earlier.bits if earlier else 0):
-                rule = shape.rule
+            for rule, line in shapes:
                 if rule.speaker and rule.speaker != role and role in (USER, ASSISTANT):
                     continue
-                start = earlier.start if far and earlier else sentence.start
-                for match in self._matches(shape, words, start, sentence):
+                start = earlier.start if "~~" in line.value else sentence.start
+                for match in self._matches(rule, line, words, start, sentence):
                     if not rule.is_pattern:
                         self._construe(rule, match, sentence, contexts, claimed)
                     elif not contexts[match.first] & _NOT_ASSERTED:
-                        signs.setdefault(rule, []).append((match, shape.is_hint))
-            earlier = sentence
+                        signs.setdefault(rule, []).append((match, line.key == "hint"))
         if not signs:
             return []
         starts = [sentence.start for sentence in sentences]
@@ -66,12 +63,37 @@ class Matcher:
                 patterns.append(found)
         return sorted(patterns)
 
-    def _matches(self, shape: Shape, words: list[Word], start: int, within: Sentence) -> list[Match]:
-        matches = find(shape.steps, words, start, within.stop)
+    def _candidates(
+        self, words: list[Word], sentences: list[Sentence]
+    ) -> list[tuple[list[Shape], Sentence, Sentence]]:
+        """The shapes that pass the sieve, with the sentence before and the sentence itself."""
+        sieve, all_shapes = self._grammar.sieve, self._grammar.shapes
+        lasting, found = sieve.lasting, []
+        state, key, earlier, read_to = sieve.initial, "", None, 0
+        for sentence in sentences:
+            for word in words[read_to : sentence.stop]:
+                state = state + state & word.bits_after.get(key, word.bits) | state & lasting
+                key = word.key
+            if passed := (state + state & sieve.closing | state) & sieve.final:
+                shapes = []
+                while passed:
+                    place = passed.bit_length()
+                    passed ^= 1 << place - 1
+                    shapes.append(all_shapes[sieve.shape_at[place]])
+                found.append((shapes[::-1], earlier or sentence, sentence))
+            earlier, read_to = sentence, sentence.stop
+            if read_to < len(words):
+                state = state & sieve.far_reaching | sieve.initial
+        return found
+
+    def _matches(
+        self, rule: Rule, line: Line, words: list[Word], start: int, within: Sentence
+    ) -> list[Match]:
+        matches = find(self._grammar.steps(line), words, start, within.stop)
         if matches:
             matches = [match for match in matches if match.stop > within.start]
-            for steps in self._grammar.exceptions.get(shape.rule, ()):
-                for veto in find(steps, words, start, within.stop):
+            for exception in self._grammar.exceptions.get(rule, ()):
+                for veto in find(self._grammar.steps(exception), words, start, within.stop):
                     matches = [m for m in matches if m.stop <= veto.first or veto.stop <= m.first]
         return matches
 

@@ -40,7 +40,7 @@ class RulesReader(Reader):
         """`files` add to the built-in rules. `lexicon` is for the recipe that fits one."""
         rules = RuleSet()
         for path in sorted(DATA.glob("*.rules")):
-            rules.add_file(path.name, path.read_text(encoding="utf-8"))
+            rules.add_file(f"built-in {path.name}", path.read_text(encoding="utf-8"))
         additions = [read_text(Path(file), MAX_RULES_BYTES) for file in files]
         for file, text in zip(files, additions, strict=True):
             rules.add_file(os.fspath(file), text)
@@ -54,6 +54,11 @@ class RulesReader(Reader):
                 raise line.error(f"'{line.key}' holds no word, emoji or emoticon")
             lexicon.set(" ".join(keys), weights)
         grammar = Grammar(rules)
+        # A user's mistake is named now. The built-in shapes are parsed only if a text needs them.
+        theirs = set(map(os.fspath, files))
+        for line in (line for rule in rules.rules.values() for line in rule.shapes if theirs):
+            if line.file in theirs:
+                grammar.steps(line)
         self._vocabulary = Vocabulary(lexicon, grammar)
         self._matcher = Matcher(grammar, lexicon.factors)
         self.fingerprint = fingerprint(

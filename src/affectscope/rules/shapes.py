@@ -1,5 +1,6 @@
 """Shapes: sequences of word classes, such as `I BE DEGREE* WORTHLESS $`. See docs/rules.md."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -14,8 +15,8 @@ MAX_STEPS = 24
 
 ONE, OPTIONAL, REPEAT, GAP, FAR_GAP, NOT_NEXT, NOT_BEFORE, START, END, OPEN, CLOSE = range(11)
 _BARE_STEPS = {"^": START, "$": END, "[": OPEN, "]": CLOSE}
-_CLAUSE_OPENERS = frozenset({"STOP", "PAUSE", "JOINER", "CONTRAST", "OPENER", "EMOJI"})
-_CLAUSE_CLOSERS = frozenset({"STOP", "PAUSE", "JOINER", "CONTRAST", "EMOJI"})
+CLAUSE_OPENERS = frozenset({"STOP", "PAUSE", "JOINER", "CONTRAST", "OPENER", "EMOJI"})
+CLAUSE_CLOSERS = frozenset({"STOP", "PAUSE", "JOINER", "CONTRAST", "EMOJI"})
 _GAP_STOPS = {GAP: frozenset({"STOP", "NEGATOR", "CONTRAST"}), FAR_GAP: frozenset[str]()}
 _VOWELS = "aeiou"
 _ATOM = re.compile(r"[A-Z][A-Z_0-9]*|[^A-Z()\[\]?*!~^$|]+")
@@ -47,8 +48,14 @@ class Match(NamedTuple):
     focus: tuple[int, int] | None
 
 
+def pieces_of(source: str) -> list[str]:
+    return source.replace("[", " [ ").replace("]", " ] ").split()
+
+
 def spellings(member: str) -> list[tuple[str, ...]]:
     """The word sequences that a member stands for: `give+ up` inflects its first word."""
+    if "+" not in member:
+        return [tuple(member.split())]
     sequences: list[tuple[str, ...]] = [()]
     for word in member.split():
         forms = _inflections(word[:-1]) if word[1:].endswith("+") else (word,)
@@ -56,6 +63,7 @@ def spellings(member: str) -> list[tuple[str, ...]]:
     return sequences
 
 
+@functools.lru_cache(maxsize=4096)
 def _inflections(base: str) -> tuple[str, ...]:
     if base.endswith("e"):
         return base, base + "s", base + "d", base.removesuffix("e") + "ing", base + "ing"
@@ -75,8 +83,7 @@ class ShapeParser:
         self._steps: dict[str, Step] = {}
 
     def parse(self, source: str) -> tuple[Step, ...]:
-        pieces = source.replace("[", " [ ").replace("]", " ] ").split()
-        steps = tuple([self._steps.get(piece) or self._step(piece) for piece in pieces])
+        steps = tuple([self._steps.get(piece) or self._step(piece) for piece in pieces_of(source)])
         kinds = [step.kind for step in steps]
         if ONE not in kinds:
             raise ShapeError("a shape needs at least one word or class that is not optional")
@@ -199,9 +206,9 @@ def _consume(step: Step, paths: _Paths, words: Sequence[Token], stop: int) -> _P
 
 def _holds(step: Step, at: int, words: Sequence[Token], stop: int) -> bool:
     if step.kind == START:
-        return at == 0 or not _CLAUSE_OPENERS.isdisjoint(words[at - 1].tags)
+        return at == 0 or not CLAUSE_OPENERS.isdisjoint(words[at - 1].tags)
     if step.kind == END:
-        return at >= stop or not _CLAUSE_CLOSERS.isdisjoint(words[at].tags)
+        return at >= stop or not CLAUSE_CLOSERS.isdisjoint(words[at].tags)
     if step.kind == NOT_BEFORE:
         return at == 0 or step.atoms.isdisjoint(words[at - 1].tags)
     return not _consume(step, {at: (at, -1, -1)}, words, stop)

@@ -29,7 +29,7 @@ _QUOTATION = re.compile(
     r"""|(?<!\w)['\u2018]\w(?:[^'\u2018\u2019\n]|(?<=\w)['\u2019](?=\w)){1,300}['\u2019](?!\w)""",
     re.MULTILINE,
 )
-_MAY_QUOTE = re.compile(r"""["“\u2018>]|'(?<!\w')""")
+_MAY_QUOTE = re.compile(r"""["“\u2018>'](?<!\w')""")
 
 Cue = tuple[int, int, Unit, int]  # first word, last word, what weighs, and its context
 
@@ -40,7 +40,6 @@ class Sentence:
     stop: int
     cues: list[Cue]
     context: int  # what holds for all of its cues
-    bits: int  # for Grammar.candidates
 
 
 def quoted_words(prose: str, starts: list[int]) -> set[int]:
@@ -77,7 +76,7 @@ def _sentence(  # noqa: C901
     cues: list[Cue] = []
     count = len(words)
     limit = min(count, start + LONGEST_SENTENCE)
-    bits = marks = 0
+    marks = 0
     clause = degree = 0  # contexts that last to the clause's end, and to the next content word
     reach = 0  # how many more content words a negation covers
     modifier = -1  # where a negator or degree word waits for the word that it modifies
@@ -87,12 +86,10 @@ def _sentence(  # noqa: C901
         word = words[at]
         first = at
         at += 1
-        bits |= word.bits
         if word.followers and at < count and words[at].key in word.followers:
             word, length = vocabulary.longest_phrase(words, first, word.followers[words[at].key])
             at = first + length
             for part in words[first:at]:
-                bits |= part.bits
                 marks |= part.marks
         marks |= word.marks
         role = word.role
@@ -169,4 +166,4 @@ def _sentence(  # noqa: C901
     marks = marks & ~(PERSONAL | TECHNICAL) if marks & PERSONAL else marks | IMPERSONAL
     if marks & TECHNICAL:
         cues = [cue for cue in cues if "JARGON" not in words[cue[1]].tags]
-    return Sentence(start, at, cues, marks, bits)
+    return Sentence(start, at, cues, marks)

@@ -7,6 +7,8 @@ from affectscope.prose.sentences import LINE_END
 _EMOJI = "\u2190-\u2bff\U0001f000-\U0001f3fa\U0001f400-\U0001faff"
 TOKEN = re.compile(
     rf"""(
+        [a-zA-Z]++(?=[ ,!?])  # most tokens, and the quickest way to match them
+      | (?![ ])(?:
         [^\W_]++(?:['\u2019\u02bc`´*]{{1,3}}[^\W_]++|(?<=\d)[.,:]\d++|(?<=\b[ei])\.[ge]\.)*+
       | [.!?…]++(?:(?<=\.)(?<!\.\.)[a-z]{{1,4}}\b(?![ ][a-z]+[ ]))?
       | [#@]\w++
@@ -15,7 +17,7 @@ TOKEN = re.compile(
       | (?<!\w)/s\b
       | [,;:(){_EMOJI}\u2014\u2013] | -(?<!\w-)-*+
       | {LINE_END}
-    )""",
+    ))""",
     re.VERBOSE,
 )
 EMOJI = re.compile(f"[{_EMOJI}]|[>:;=<^(-].*[^-]|-_+-")

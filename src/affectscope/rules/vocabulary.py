@@ -1,7 +1,6 @@
 """Everything that the rules know about a word, worked out once and remembered."""
 
 from collections import defaultdict
-from itertools import accumulate, chain, repeat
 
 from affectscope.prose.language import english_words
 from affectscope.rules import context
@@ -49,7 +48,8 @@ class Word:
     """A word or fixed phrase. `style` holds the contexts that its spelling gives it."""
 
     __slots__ = (
-        "bits", "charged", "followers", "key", "marks", "negated", "role", "style", "tags", "unit",
+        "bits", "bits_after", "charged", "followers", "key", "marks", "negated", "role", "style",
+        "tags", "unit",
     )  # fmt: skip
 
     def __init__(self, key: str, style: int, vocabulary: "Vocabulary") -> None:
@@ -73,7 +73,8 @@ class Word:
         if self.charged:
             tags.append("POSITIVE" if valence > 0 else "NEGATIVE")
         self.tags = tuple(tags)
-        self.bits = vocabulary.grammar.bits(self.tags)
+        self.bits = vocabulary.grammar.sieve.bits(self.tags)
+        self.bits_after = vocabulary.grammar.sieve.bits_after(key, self.bits)
         self.role, self.marks = CONTENT, 0
         for tag in tags:
             self.role = min(self.role, _ROLE_OF.get(tag, CONTENT))
@@ -103,15 +104,15 @@ class Vocabulary(dict[str, tuple[Word, ...]]):
 
     def split(self, prose: str) -> tuple[list[Word], list[int], list[int]]:
         """The words of a text, with the start and the end of each."""
-        pieces = TOKEN.split(prose)
-        offsets = list(accumulate(map(len, pieces)))
-        entries = list(map(self.__getitem__, pieces[1::2]))
-        words = list(chain.from_iterable(entries))
-        starts, ends = offsets[:-1:2], offsets[1::2]
-        if len(words) != len(entries):
-            counts = list(map(len, entries))
-            starts = list(chain.from_iterable(map(repeat, starts, counts)))
-            ends = list(chain.from_iterable(map(repeat, ends, counts)))
+        words, starts, ends, end = [], [], [], 0
+        pieces = iter(TOKEN.split(prose))
+        for gap, token in zip(pieces, pieces):  # noqa: B905 (the last gap has no token)
+            start = end + len(gap)
+            end = start + len(token)
+            for word in self[token]:
+                words.append(word)
+                starts.append(start)
+                ends.append(end)
         return words, starts, ends
 
     def longest_phrase(self, words: list[Word], at: int, lengths: set[int]) -> tuple[Word, int]:

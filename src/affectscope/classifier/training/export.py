@@ -5,6 +5,7 @@ from pathlib import Path
 from affectscope.classifier.folder import check_replaceable, own_folder
 from affectscope.classifier.hub import loading
 from affectscope.classifier.training import storage
+from affectscope.devices import quiet_transformers
 from affectscope.errors import ConfigError
 from affectscope.files import staged
 
@@ -31,7 +32,7 @@ def export(source: str | None, output: Path, head_name: str = "emotion") -> None
     config.id2label = dict(enumerate(head.labels))
     config.label2id = {label: at for at, label in enumerate(head.labels)}
     config.problem_type = _PROBLEM_TYPES[head.kind]
-    with staged(output) as draft:
+    with staged(output) as draft, quiet_transformers():
         draft.mkdir()
         network.model.save_pretrained(draft)
         network.tokenizer.save_pretrained(draft)

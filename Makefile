@@ -1,0 +1,32 @@
+PYTHON ?= python3
+DEMO := .venv-demo
+DEV := .venv
+
+.PHONY: demo test lint benchmarks
+
+demo: $(DEMO)/.ready
+	$(DEMO)/bin/affectscope audit examples/support-chats.jsonl -o report.html
+
+test: lint
+	$(DEV)/bin/pytest
+
+lint: $(DEV)/.ready
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+# DATA is the folder of public data that recipes/README.md describes.
+benchmarks: $(DEV)/.ready
+	for name in valence rules classifier speed; do $(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
+
+# The demo has the base install alone, which needs no torch.
+$(DEMO)/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e .
+	touch $@
+
+$(DEV)/.ready: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DEV)
+	$(DEV)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[models,dev]"
+	touch $@
