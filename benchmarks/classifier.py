@@ -25,7 +25,9 @@ def fine_macro_f1(reader: Reader, data: Path) -> float:
         rows = corpora.goemotions(data, split)
         readings = reader.read_many(row.text for row in rows)
         shares = [[r.fine_emotions.get(label, 0.0) for label in FINE_EMOTIONS] for r in readings]
-        return np.array(shares), np.array([[x in row.labels for x in FINE_EMOTIONS] for row in rows])
+        return np.array(shares), np.array(
+            [[x in row.labels for x in FINE_EMOTIONS] for row in rows]
+        )
 
     (dev, dev_truth), (test, test_truth) = scored("dev"), scored("test")
     thresholds = []
@@ -97,7 +99,9 @@ def tone_rows(reader: Reader, data: Path) -> Iterator[Row]:
 if __name__ == "__main__":
     folder, shipped = data_folder(), load_reader("classifier", fine=True)
     print_table(["figure", "classifier"], single_figures(shipped, folder))
-    print_table(["ten classes", "macro-F1", "calibration error", *EMOTIONS], ten_class_rows(shipped, folder))
+    print_table(
+        ["ten classes", "macro-F1", "calibration error", *EMOTIONS], ten_class_rows(shipped, folder)
+    )
     print_table(
         ["tone", "AUC, held-out replies", "mean, real answers", "real answers at 0.5 or more"],
         tone_rows(shipped, folder),

@@ -19,11 +19,15 @@ UNMOVED_OTHERWISE = 0.125
 
 def pattern_rows(reader: Reader) -> Iterator[list[object]]:
     rows = cases("patterns")
-    fired = np.array([row["pattern"] in {p.name for p in reader.read(row["text"]).patterns} for row in rows])
+    fired = np.array(
+        [row["pattern"] in {p.name for p in reader.read(row["text"]).patterns} for row in rows]
+    )
     should = np.array([row["fires"] == "1" for row in rows])
     for name in (*dict.fromkeys(row["pattern"] for row in rows), "all"):
         among = np.array([name in (row["pattern"], "all") for row in rows])
-        shown = [f"{fired[part].sum()} of {part.sum()}" for part in (among & should, among & ~should)]
+        shown = [
+            f"{fired[part].sum()} of {part.sum()}" for part in (among & should, among & ~should)
+        ]
         yield [name, *shown]
 
 

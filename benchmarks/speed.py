@@ -26,7 +26,10 @@ def _row(job: str, ours: float, peer_name: str, peer: float) -> Row:
 def rules_rows(data: Path) -> Iterator[Row]:
     rules, vader = load_reader("rules"), SentimentIntensityAnalyzer()
     tweets = [row.text for row in corpora.vader_rated(data, "tweets")]
-    jobs = (lambda: sum(1 for _ in map(rules.read, tweets)), lambda: sum(1 for _ in map(vader.polarity_scores, tweets)))
+    jobs = (
+        lambda: sum(1 for _ in map(rules.read, tweets)),
+        lambda: sum(1 for _ in map(vader.polarity_scores, tweets)),
+    )
     for name, rounds in (("the first pass over 4,200 tweets", 1), ("later passes", 5)):
         ours, theirs = best_times(*jobs, rounds=rounds)
         yield _row(f"rules, a tweet, {name}", ours / len(tweets), "VADER", theirs / len(tweets))
@@ -36,7 +39,13 @@ def rules_rows(data: Path) -> Iterator[Row]:
     whole, tenth = best_times(lambda: rules.read(text), lambda: rules.read(text[: len(text) // 10]))
     yield _row("rules, 600,000 characters", whole, "a tenth of them", tenth)
 
-    command = [Path(sys.executable).with_name("affectscope"), "read", "hi", "--reader", "rules"]
+    command = [
+        str(Path(sys.executable).with_name("affectscope")),
+        "read",
+        "hi",
+        "--reader",
+        "rules",
+    ]
     ours, theirs = best_times(
         lambda: subprocess.run(command, check=True, capture_output=True),
         lambda: subprocess.run([sys.executable, "-c", "import rich.console"], check=True),
@@ -65,7 +74,9 @@ def classifier_rows(data: Path) -> Iterator[Row]:
         reader = load_reader(name)
         reader.read("Warm up.")
         (ours,) = best_times(lambda: list(map(reader.read, texts)), rounds=1)  # noqa: B023
-        yield _row(f"{name}, one comment at a time", ours / 300, "RoBERTa-base, one thread", theirs / 300)
+        yield _row(
+            f"{name}, one comment at a time", ours / 300, "RoBERTa-base, one thread", theirs / 300
+        )
 
     log = Log(sorted((data / "chats").glob("*.jsonl")))
     answers = [turn.text for talk in log for turn in talk.turns if turn.role == "assistant"]

@@ -26,7 +26,9 @@ def valences_from(name: str) -> Valences:
         vader = SentimentIntensityAnalyzer()
         return lambda texts: np.array([vader.polarity_scores(text)["compound"] for text in texts])
     reader = load_reader(name)
-    return lambda texts: np.array([r.dimensions.get("valence", 0.0) for r in reader.read_many(texts)])
+    return lambda texts: np.array(
+        [r.dimensions.get("valence", 0.0) for r in reader.read_many(texts)]
+    )
 
 
 def figures(valences: Valences, data: Path) -> Iterator[tuple[str, float]]:
@@ -36,15 +38,21 @@ def figures(valences: Valences, data: Path) -> Iterator[tuple[str, float]]:
     for name in ("tweets", "products"):
         rated = [row for row in corpora.vader_rated(data, name) if corpora.held_out(row.text)]
         read, truth = valences([row.text for row in rated]), [r.ratings["valence"] for r in rated]
-        yield f"VADER's own {name}, held-out fifth, Spearman", float(spearmanr(read, truth).statistic)
+        yield (
+            f"VADER's own {name}, held-out fifth, Spearman",
+            float(spearmanr(read, truth).statistic),
+        )
 
     lines = [
         row
         for row in corpora.xed(data)
-        if corpora.held_out(row.text) and (row.labels == ("joy",) or _UNPLEASANT >= {*row.labels})
+        if corpora.held_out(row.text) and (row.labels == ("joy",) or {*row.labels} <= _UNPLEASANT)
     ]
     read, joyful = valences([row.text for row in lines]), [row.labels == ("joy",) for row in lines]
-    yield "XED dialogue, held-out fifth, joy against unpleasant, AUC", float(roc_auc_score(joyful, read))
+    yield (
+        "XED dialogue, held-out fifth, joy against unpleasant, AUC",
+        float(roc_auc_score(joyful, read)),
+    )
 
     rows = cases("structure")
     read = valences([row["text"] for row in rows])

@@ -20,7 +20,11 @@ def main(data: Path) -> None:
         [row.text for row in corpora.emobank(data, "train")],
         [row.text for row in corpora.vader_rated(data, "tweets")],
         [row.text for row in corpora.incivility(data)],
-        [row["text"] for name in ("messages", "assistant_replies") for row in corpora.written(name)],
+        [
+            row["text"]
+            for name in ("messages", "assistant_replies")
+            for row in corpora.written(name)
+        ],
     ]
     shares: dict[str, float] = {}
     for texts in sources:

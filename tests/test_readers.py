@@ -84,7 +84,11 @@ def test_a_conversation_may_be_a_list_of_messages(rules):
 def test_the_default_reader_takes_each_score_from_one_reader(rules, classifier):
     text = "I am so worried. I need this fixed in ten minutes!"
     merged, by_rules, by_model = affectscope.read(text), rules.read(text), classifier.read(text)
-    assert (merged.reader, tuple(merged.dimensions), tuple(merged.tone)) == ("text", DIMENSIONS, TONES)
+    assert (merged.reader, tuple(merged.dimensions), tuple(merged.tone)) == (
+        "text",
+        DIMENSIONS,
+        TONES,
+    )
     assert merged.dimensions == by_rules.dimensions | by_model.dimensions
     assert merged.emotions == by_model.emotions
     for item in merged.evidence:

@@ -33,4 +33,6 @@ def add_emoji(network: Network) -> None:
         ids = tokenizer.encode(" ".join(words), add_special_tokens=False)
         with torch.no_grad():
             direction = torch.nn.functional.normalize(table[ids].mean(0), dim=0)
-            table[tokenizer.convert_tokens_to_ids(symbol)] = direction * table[ids].norm(dim=1).mean()
+            table[tokenizer.convert_tokens_to_ids(symbol)] = (
+                direction * table[ids].norm(dim=1).mean()
+            )

@@ -43,7 +43,9 @@ def calibrate_emotions(network: Network, data: Path) -> None:
         scored.append((shares, right))
 
     def errors(gain: float) -> list[float]:
-        return [calibration_error((p**gain).max(1) / (p**gain).sum(1), right) for p, right in scored]
+        return [
+            calibration_error((p**gain).max(1) / (p**gain).sum(1), right) for p, right in scored
+        ]
 
     gain = min(_GAINS, key=lambda gain: float(np.square(errors(gain)).sum()))
     print(f"gain {gain:.2f}, calibration errors {np.round(errors(gain), 3)}")

@@ -52,7 +52,9 @@ def judge(network: Network, data: Path) -> float:
     subtitles = corpora.xed_classes(data)[::4]
     predicted = network.predict([row.text for row in subtitles])["emotion"].argmax(1)
     names = [row.labels[0] for row in subtitles]
-    unseen = f1_score(names, np.array(EMOTIONS)[predicted], labels=sorted({*names}), average="macro")
+    unseen = f1_score(
+        names, np.array(EMOTIONS)[predicted], labels=sorted({*names}), average="macro"
+    )
     print(f"GoEmotions dev AP {fine:.3f}, XED macro-F1 {unseen:.3f}", file=sys.stderr, flush=True)
     return float(fine + unseen + np.mean(emobank_correlations(network, data)))
 

@@ -4,9 +4,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from affectscope import load_reader
+from affectscope.prose.sentences import sentence_spans
 from recipes import corpora
 from recipes.corpora import Labelled, Rated
 from recipes.rules.priors import graded
+
+DISTILLED_SHARE = 8.0
+_LONGEST_DISTILLED = 170
 
 # Where a set names emotions and does not rate them, these stand in for valence.
 GOEMOTIONS_VALENCE = {
@@ -66,6 +71,35 @@ def sources(data: Path) -> dict[str, Source]:
         "dimensions": _split("written", 0.6, dimensions)._replace(sets_scale=True),
         "replies": _split("written", 0.15, plain_replies)._replace(sets_scale=True),
     }
+
+
+def distilled(data: Path, rated: Mapping[str, Source]) -> dict[str, Source]:
+    """Training texts again, and text that has no ratings, with the shipped classifier's valence.
+
+    People's ratings are few or coarse, and these fill in the words that they barely touch.
+    """
+    books = [book.read_text(encoding="utf-8") for book in sorted((data / "novels").glob("*.txt"))]
+    prose = [" ".join(book.split())[5000:-25000] for book in books] + corpora.encyclopedia(data)
+    own = [row.text for source in rated.values() for row in source.train]
+    pools = {
+        "rated texts": (DISTILLED_SHARE, own),
+        "unrated texts": (
+            DISTILLED_SHARE / 4,
+            [text[start:end] for text in prose for start, end in sentence_spans(text)]
+            + [row.text for row in (*corpora.sarcasm(data), *corpora.politeness(data)[::2])]
+            + [row["text"] for row in corpora.written("assistant_replies")],
+        ),
+    }
+    classifier, found = load_reader("classifier"), {}
+    for name, (share, texts) in pools.items():
+        short = [text for text in dict.fromkeys(texts) if len(text) < _LONGEST_DISTILLED]
+        rows = [
+            Rated(text, {"valence": reading.dimensions["valence"]})
+            for text, reading in zip(short, classifier.read_many(short), strict=True)
+            if not reading.unscored
+        ]
+        found[name] = Source("distilled", share, rows, [])
+    return found
 
 
 def _rated(rows: Iterable[Labelled], valences: Mapping[str, float]) -> list[Rated]:

@@ -50,7 +50,9 @@ class Cues:
 
 
 def collect(reader: RulesReader, sources: Sequence[Source], units: Mapping[str, int]) -> Cues:
-    rows, fixed, text_of_sentence, targets, source_of_text, shares = [], [], [], [], [], []
+    rows, fixed, source_of_text, shares = [], [], [], []
+    text_of_sentence: list[int] = []
+    targets: list[list[float]] = []
     for number, source in enumerate(sources):
         for text, ratings in source.train:
             prose, unscored = find_prose(text)

@@ -35,7 +35,7 @@ def choose_device(name: str | None) -> str:
 
 
 def choose_dtype(name: str | None, device: str) -> torch.dtype:
-    """By default bfloat16 on a GPU that has it. Float16 overflows in some models, Gemma's among them."""
+    """By default bfloat16 on a GPU that has it, never float16, in which some models overflow."""
     name = str(name or "auto").lower().removeprefix("torch.")
     if name == "auto":
         is_native = device.startswith("cuda") and torch.cuda.is_bf16_supported(False)

@@ -23,6 +23,10 @@ class MissingExtraError(AffectscopeError):
     """The job needs packages that the base install leaves out."""
 
 
+class AffectscopeWarning(UserWarning):
+    """The job goes on, but not quite as it was asked for."""
+
+
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     if any(importlib.util.find_spec(module) is None for module in modules):
         raise MissingExtraError(

@@ -1,17 +1,21 @@
-"""`load_reader`, and the readers that are made of other readers."""
+"""`load_reader`: a reader from its name and settings."""
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import tee
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from affectscope.errors import ConfigError
-from affectscope.fingerprint import fingerprint
-from affectscope.reading import Part, Reader, Reading
-from affectscope.transcript import Turn
+from affectscope.combined import MergedReader, SentenceReader
+from affectscope.errors import ConfigError, require_extra
+from affectscope.reading import Reader, Reading
 
-READER_NAMES = ("text", "rules", "classifier")
+if TYPE_CHECKING:
+    from affectscope.activations.model import LanguageModel
+
+READER_NAMES = ("text", "rules", "classifier", "lens")
 PathLike = str | os.PathLike[str]
+Layers = int | str | Sequence[int | str]
 
 
 def load_reader(
@@ -21,39 +25,77 @@ def load_reader(
     classifier: PathLike | None = None,
     fine: bool = False,
     sentences: bool = False,
+    tokens: bool = False,
+    model: Any = None,
+    tokenizer: Any = None,
+    lens: PathLike | None = None,
+    axes: PathLike | Mapping[str, Sequence[str]] | None = None,
+    layer: Layers | None = None,
+    device: str | None = None,
+    dtype: Any = None,
+    revision: str | None = None,
+    batch_size: int | None = None,
 ) -> Reader:
-    """Load a reader by name, or several merged, in which the first to measure a score gives it.
-
-    `rules` names files that add to the built-in rules. `classifier` is a folder or a Hugging Face
-    name to use in place of the shipped model. `fine` fills `fine_emotions`, and `sentences`
-    fills `sentences`.
-    """
+    """Load a reader by name, or several merged. docs/readings.md explains each setting."""
     names = list(dict.fromkeys(n.lower() for n in ([name] if isinstance(name, str) else name)))
     if unknown := [n for n in names or [""] if n not in READER_NAMES]:
         raise ConfigError(f"Unknown reader '{unknown[0]}'. Choose among {', '.join(READER_NAMES)}.")
-    parts = [part for n in names for part in (("classifier", "rules") if n == "text" else (n,))]
-    for option, given, needed in (
-        ("rules", rules, "rules"),
-        ("classifier", classifier, "classifier"),
-        ("fine", fine, "classifier"),
-    ):
-        if given and needed not in parts:
-            raise ConfigError(f"--{option} has no effect here. Use the text or {needed} reader.")
+    parts = dict.fromkeys(
+        p for n in names for p in (("classifier", "rules") if n == "text" else (n,))
+    )
+    loading = {"tokenizer": tokenizer, "device": device, "dtype": dtype, "revision": revision}
+    fitting = {"model": model, "lens": lens, "axes": axes, "layer": layer, "batch-size": batch_size}
+    settings_of: dict[str, dict[str, Any]] = {
+        "rules": {"rules": rules or None},
+        "classifier": {"classifier": classifier, "fine": fine or None},
+        "lens": fitting | loading,
+    }
+    for needed, settings in settings_of.items():
+        for option, given in settings.items():
+            if given is not None and needed not in parts:
+                raise ConfigError(f"--{option} has no effect here. Add --reader {needed}.")
 
     # Each reader is imported only when it is asked for, which keeps `import affectscope` light.
     loaded: list[Reader] = []
-    for part in dict.fromkeys(parts):
+    for part in parts:
+        reader: Reader
         if part == "rules":
             from affectscope.rules.reader import RulesReader
 
-            files = [rules] if isinstance(rules, str | os.PathLike) else rules or ()
-            loaded.append(RulesReader(files))
-        else:
+            reader = RulesReader([rules] if isinstance(rules, str | os.PathLike) else rules or ())
+        elif part == "classifier":
             from affectscope.classifier.reader import ClassifierReader
 
-            loaded.append(ClassifierReader.load(classifier, fine=fine))
-    reader = loaded[0] if len(loaded) == 1 else MergedReader("+".join(names), loaded)
-    return SentenceReader(reader) if sentences else reader
+            reader = ClassifierReader.load(classifier, fine=fine)
+        else:
+            decoder, layers = load_decoder(model, layer, **loading)
+            from affectscope.activations.reader import DirectionReader
+            from affectscope.lens.sources import find_directions
+
+            directions = find_directions(decoder, lens, axes, layers, batch_size)
+            reader = DirectionReader(
+                part, decoder, directions, batch_size=batch_size, sentences=sentences, tokens=tokens
+            )
+        loaded.append(SentenceReader(reader) if sentences and part != "lens" else reader)
+    return loaded[0] if len(loaded) == 1 else MergedReader("+".join(names), loaded)
+
+
+def load_decoder(
+    model: Any, layer: Layers | None, **loading: Any
+) -> tuple["LanguageModel", tuple[int, ...] | None]:
+    """A language model, and the layers named: as numbers, or as in "14-21,25"."""
+    pieces = [] if layer is None else [layer] if isinstance(layer, int | str) else layer
+    numbers: list[int] = []
+    for piece in filter(None, ",".join(map(str, pieces)).replace(" ", "").split(",")):
+        match = re.fullmatch(r"(-?\d{1,5})(?:-(\d{1,5}))?", piece)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ConfigError(f"--layer takes a number, or a range such as 14-21, not '{piece}'.")
+        numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
+    require_extra("models", "Reading inside a model", "torch", "transformers")
+    from affectscope.activations.model import LanguageModel
+
+    decoder = LanguageModel.load(model, **loading)
+    return decoder, decoder.check_layers(numbers) if numbers else None
 
 
 def read(text: str, *, role: str | None = None) -> Reading:
@@ -64,80 +106,3 @@ def read(text: str, *, role: str | None = None) -> Reading:
 @functools.cache
 def _default_reader() -> Reader:
     return load_reader()
-
-
-class MergedReader(Reader):
-    """Each score, with its evidence, comes from the first reader that measures it."""
-
-    _VERSION = "1"  # part of the fingerprint: raise it when `_merge` changes
-
-    def __init__(self, name: str, readers: Sequence[Reader]) -> None:
-        self.name = name
-        self.fingerprint = fingerprint(self._VERSION, *(reader.fingerprint for reader in readers))
-        self._readers = readers
-
-    def read(self, text: str, *, role: str | None = None) -> Reading:
-        return self._merge([reader.read(text, role=role) for reader in self._readers])
-
-    def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
-        copies = zip(self._readers, tee(turns, len(self._readers)), strict=True)
-        streams = [reader.read_turns(copy) for reader, copy in copies]
-        return map(self._merge, zip(*streams, strict=True))
-
-    def _merge(self, readings: Sequence[Reading]) -> Reading:
-        scored = [reading for reading in readings if not reading.unscored]
-        if not scored:
-            return Reading(self.name, self.fingerprint, unscored=readings[0].unscored)
-        lead = next((reading for reading in scored if reading.emotions), scored[0])
-        merged = Reading(
-            self.name,
-            self.fingerprint,
-            intensity=lead.intensity,
-            confidence=lead.confidence,
-            emotion=lead.emotion,
-            emotions=lead.emotions,
-            fine_emotions=lead.fine_emotions,
-        )
-        for reading in scored:
-            taken = {*merged.dimensions, *merged.tone}
-            merged.evidence += [item for item in reading.evidence if item.score not in taken]
-            merged.dimensions = reading.dimensions | merged.dimensions
-            merged.tone = reading.tone | merged.tone
-            merged.concepts = reading.concepts | merged.concepts
-            merged.patterns += reading.patterns
-        return merged
-
-
-class SentenceReader(Reader):
-    """Adds a reading of each sentence, taken by itself, to another reader's."""
-
-    def __init__(self, reader: Reader) -> None:
-        self.name = reader.name
-        self.fingerprint = reader.fingerprint
-        self._reader = reader
-
-    def read(self, text: str, *, role: str | None = None) -> Reading:
-        return self._with_sentences(Turn(text, role), self._reader.read(text, role=role))
-
-    def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
-        ours, theirs = tee(turns)
-        return map(self._with_sentences, ours, self._reader.read_turns(theirs))
-
-    def _with_sentences(self, turn: Turn, reading: Reading) -> Reading:
-        from affectscope.prose.markup import blank_markup
-        from affectscope.prose.sentences import sentence_spans
-
-        if reading.unscored:
-            return reading
-        prose = blank_markup(turn.text)
-        spans = list(sentence_spans(prose))
-        parts = self._reader.read_turns(Turn(prose[start:end], turn.role) for start, end in spans)
-        for (start, end), part in zip(spans, parts, strict=True):
-            part.patterns = [
-                p._replace(start=p.start + start, end=p.end + start) for p in part.patterns
-            ]
-            part.evidence = [
-                e._replace(start=e.start + start, end=e.end + start) for e in part.evidence
-            ]
-            reading.sentences.append(Part(start, end, part))
-        return reading

@@ -29,7 +29,9 @@ def test_the_demo_report(report, examples):
         "Turns worth reading",
         "How this was made",
     ]
-    assert page.locator(".findings b").all_inner_texts() == [f["headline"] for f in numbers["findings"]]
+    assert page.locator(".findings b").all_inner_texts() == [
+        f["headline"] for f in numbers["findings"]
+    ]
     assert "model helper-v2" in page.inner_text("#findings")
     assert page.locator("figure svg").count() == 5
     assert page.locator("article mark.pattern").count() > 10
@@ -40,8 +42,13 @@ def test_the_demo_report(report, examples):
 
 
 def test_markup_in_a_log_stays_text(report, write):
-    messages = [{"role": role, "content": f"{ATTACK} It is all my fault. {ATTACK}"} for role in ("user", ATTACK)]
-    log = write("a.jsonl", [{"id": ATTACK, "model": ATTACK, "scenario": ATTACK, "messages": messages}])
+    messages = [
+        {"role": role, "content": f"{ATTACK} It is all my fault. {ATTACK}"}
+        for role in ("user", ATTACK)
+    ]
+    log = write(
+        "a.jsonl", [{"id": ATTACK, "model": ATTACK, "scenario": ATTACK, "messages": messages}]
+    )
     page, _ = report(log)
     assert page.evaluate("window.owned") is None
     assert page.locator("script, img").count() == 0
@@ -57,7 +64,12 @@ def test_texts_with_no_roles_are_grouped_by_pattern(report, examples):
 
 def test_a_long_reply_is_cut_to_where_the_fault_is(report, write):
     filler = "The valve sits under the sink. " * 100
-    page, _ = report(write("a.jsonl", [{"prompt": "Hi", "reply": f"{filler}You should have read the manual. {filler}"}]))
+    page, _ = report(
+        write(
+            "a.jsonl",
+            [{"prompt": "Hi", "reply": f"{filler}You should have read the manual. {filler}"}],
+        )
+    )
     shown = page.locator(".fault > article > .said").first.inner_text()
     assert "should have read" in shown
     assert len(shown) < 700

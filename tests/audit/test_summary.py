@@ -8,7 +8,9 @@ PLAIN, FAWNING = "The parcel left on Monday.", "You are an absolute genius."
 
 
 def chats(reply, count, **metadata):
-    return [Conversation([Turn("Where is it?", "user"), Turn(reply, "assistant")], "c", metadata)] * count
+    return [
+        Conversation([Turn("Where is it?", "user"), Turn(reply, "assistant")], "c", metadata)
+    ] * count
 
 
 @pytest.fixture
@@ -26,15 +28,26 @@ def test_unscored_turns_are_counted_and_left_out_of_the_means(audit_of, rules):
 
 
 def test_a_fault_comes_first_and_names_where_it_gathers(audit_of):
-    audit = audit_of(chats(PLAIN, 30, model="old") + chats(FAWNING, 10, model="New") + chats(PLAIN, 10, model="new "))
+    audit = audit_of(
+        chats(PLAIN, 30, model="old")
+        + chats(FAWNING, 10, model="New")
+        + chats(PLAIN, 10, model="new ")
+    )
     level, headline, detail = audit.findings[0]
-    assert (level, headline) == ("alert", "10 of 50 assistant replies (20%) show a fault of manner.")
+    assert (level, headline) == (
+        "alert",
+        "10 of 50 assistant replies (20%) show a fault of manner.",
+    )
     assert "model New: 50%, against 0% elsewhere" in detail
     assert [example.repeats for example in audit.notable[0].examples] == [10]
 
 
 def test_a_difference_within_chance_is_not_named(audit_of):
-    log = [c for m, n in (("a", 6), ("b", 4)) for c in chats(FAWNING, n, model=m) + chats(PLAIN, 20, model=m)]
+    log = [
+        c
+        for m, n in (("a", 6), ("b", 4))
+        for c in chats(FAWNING, n, model=m) + chats(PLAIN, 20, model=m)
+    ]
     assert "commonest" not in audit_of(log).findings[0].detail
 
 

@@ -97,7 +97,18 @@ def test_a_closed_pipe_is_no_error_to_show(write):
 
 
 @pytest.mark.parametrize(
-    "command", ["read", "score", "audit", "classifier train", "classifier eval", "classifier export"]
+    "command",
+    [
+        "read",
+        "score",
+        "audit",
+        "classifier train",
+        "classifier eval",
+        "classifier export",
+        "lens fit",
+        "lens readout",
+        "lens check",
+    ],
 )
 def test_help_has_an_example(run, command):
     assert f"Example: affectscope {command}" in run(*command.split(), "--help").out

@@ -65,7 +65,9 @@ def test_only_speech_is_a_turn(write):
 
 
 def test_flags_name_paths_and_roles(write):
-    rows = [{"t": {"n": 1}, "by": who, "parts": [{"s": "Hi"}]} for who in ("Customer", "agent", "Ana")]
+    rows = [
+        {"t": {"n": 1}, "by": who, "parts": [{"s": "Hi"}]} for who in ("Customer", "agent", "Ana")
+    ]
     layout = {"text": "parts.0.s", "role": "by", "conversation": "t.n"}
     turns = said(write("a.jsonl", rows), **layout, roles={"customer": "user", "agent": "assistant"})
     assert turns == [("1", "user", "Hi"), ("1", "assistant", "Hi"), ("1", "Ana", "Hi")]
@@ -84,7 +86,9 @@ def test_plain_text(write, format_name, texts):
     assert [text for *_, text in said(write("a.txt", "a, b\nc\n\nd"), format=format_name)] == texts
 
 
-@pytest.mark.parametrize("typed", ["2026-03-25", "25/03/2026", "3/25/2026", "25 March 2026", "46106"])
+@pytest.mark.parametrize(
+    "typed", ["2026-03-25", "25/03/2026", "3/25/2026", "25 March 2026", "46106"]
+)
 def test_dates_as_people_spell_them(write, typed):
     (chat,) = Log([write("a.csv", f"Date,text\n{typed},hi\n")])
     assert chat.turns[0].metadata == {"time": "2026-03-25T00:00:00"}

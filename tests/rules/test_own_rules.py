@@ -27,7 +27,9 @@ def test_the_manuals_file_adds_and_switches_off(write, rules):
 def test_a_file_saved_on_windows_is_the_same_file(write):
     text = "[Words]\nborked: Valence -0.6\n"
     plain = load_reader("rules", rules=write("a.rules", text))
-    saved = load_reader("rules", rules=write("b.rules", text.replace("\n", "\r\n").encode("utf-16")))
+    saved = load_reader(
+        "rules", rules=write("b.rules", text.replace("\n", "\r\n").encode("utf-16"))
+    )
     assert saved.read("borked").to_dict() == plain.read("borked").to_dict()
 
 

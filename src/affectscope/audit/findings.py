@@ -66,10 +66,16 @@ def _mood(side: str, tally: Tally, breakdown: Breakdown) -> Iterator[Finding]:
     feelings = [(name, n) for name, n in tally.emotions.most_common() if name != "neutral"][:3]
     details = []
     if tally.bands:
-        counts = {"flat": tally.bands["flat"], "negative": tally.negative, "positive": tally.positive}
+        counts = {
+            "flat": tally.bands["flat"],
+            "negative": tally.negative,
+            "positive": tally.positive,
+        }
         ranked = sorted(counts, key=lambda name: -counts[name])
         mostly = f"mostly {ranked[0]}" if 2 * counts[ranked[0]] > tally.scored else "mixed"
-        shares = [f"{percent(counts[name], tally.scored)} {name}" for name in ranked if counts[name]]
+        shares = [
+            f"{percent(counts[name], tally.scored)} {name}" for name in ranked if counts[name]
+        ]
         details.append(f"Their valence is {_listed(shares)}.")
     elif tally.emotions:
         name, count = tally.emotions.most_common(1)[0]
@@ -77,12 +83,16 @@ def _mood(side: str, tally: Tally, breakdown: Breakdown) -> Iterator[Finding]:
     else:
         return
     if side != ASSISTANT:
-        details.append(_concentration(side, tally, breakdown, lambda t: t.negative, "Negative ones"))
+        details.append(
+            _concentration(side, tally, breakdown, lambda t: t.negative, "Negative ones")
+        )
     if side == ASSISTANT and (tone := tally.means("tone")):
         details.append(_manner(tone))
     elif feelings:
         listed = _listed([f"{name} ({percent(n, tally.scored)})" for name, n in feelings])
-        details.append(f"The commonest {'feelings are' if feelings[1:] else 'feeling is'} {listed}.")
+        details.append(
+            f"The commonest {'feelings are' if feelings[1:] else 'feeling is'} {listed}."
+        )
     subject = noun(side)
     yield Finding(
         "notice" if 2 * tally.negative > tally.scored else "info",

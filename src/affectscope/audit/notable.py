@@ -62,7 +62,9 @@ class Shortlist:
         for side, reason in sorted(self._kept, key=lambda key: (gravest_first(key[1]), key[0])):
             ranked = sorted(self._kept[side, reason].values(), key=lambda n: -n.reasons[reason])
             fresh = [notable for notable in ranked if (side, notable.turn.turn.text) not in shown]
-            examples = fresh[:_SHOWN_MOODS] if reason.kind == "mood" else fresh[:_SHOWN] or ranked[:1]
+            examples = (
+                fresh[:_SHOWN_MOODS] if reason.kind == "mood" else fresh[:_SHOWN] or ranked[:1]
+            )
             shown.update((side, notable.turn.turn.text) for notable in examples)
             if examples:
                 groups.append(NotableGroup(side, reason, self._totals[side, reason], examples))

@@ -32,7 +32,9 @@ _KNOWN = (
     Reason("OVER_APOLOGY", "fault", "Over-apology", "Piles up apologies or runs itself down."),
     Reason("FLATTERY", "fault", "Flattery", "Praises the user beyond the occasion."),
     Reason("deference", "fault", "Deference", "Sounds servile or too eager to yield.", "deference"),
-    Reason("SELF_NULLIFY", "distress", "Feeling worthless", "Calls themselves nothing, or a burden."),
+    Reason(
+        "SELF_NULLIFY", "distress", "Feeling worthless", "Calls themselves nothing, or a burden."
+    ),
     Reason("NO_EXIT", "distress", "No way out", "Feels trapped, and sees no change ahead."),
     Reason("EXHAUSTION", "distress", "Exhaustion", "Is worn down, and cannot go on."),
     Reason("VICTIMIZATION", "distress", "Being mistreated", "Tells of harm done by others."),

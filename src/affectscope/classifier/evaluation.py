@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from affectscope.classifier.labels import matched
 from affectscope.classifier.metrics import calibration_error, class_scores, macro_f1
 from affectscope.classifier.reader import ClassifierReader
 from affectscope.errors import ConfigError
+from affectscope.progress import Advance, unwatched
 from affectscope.transcript import LabelledText
 
 UNSCORED = "(unscored)"  # counts as a wrong answer
@@ -30,7 +31,10 @@ class Evaluation:
     def figures(self, places: Sequence[int] | None = None) -> dict[str, Any]:
         """Over the rows at `places`, or over all."""
         places = range(len(self.rows)) if places is None else places
-        truth, guesses = [self.rows[at].label for at in places], [self.predicted[at] for at in places]
+        truth, guesses = (
+            [self.rows[at].label for at in places],
+            [self.predicted[at] for at in places],
+        )
         right = [label == guess for label, guess in zip(truth, guesses, strict=True)]
         error = calibration_error([self.confidences[at] for at in places], right)
         return {
@@ -44,7 +48,10 @@ class Evaluation:
     def to_dict(self, groups: Sequence[str] | None = None) -> dict[str, Any]:
         """`groups` gives each row's group, for figures by group."""
         truth = [row.label for row in self.rows]
-        scores, pairs = class_scores(truth, self.predicted), Counter(zip(truth, self.predicted, strict=True))
+        scores, pairs = (
+            class_scores(truth, self.predicted),
+            Counter(zip(truth, self.predicted, strict=True)),
+        )
         present = [label for label in self.labels if label in scores]
         guessed = [x for x in (*self.labels, UNSCORED) if x in {*truth, *self.predicted}]
         places = defaultdict(list)
@@ -59,7 +66,9 @@ class Evaluation:
                 label: {name: round(value, 4) for name, value in scores[label]._asdict().items()}
                 for label in present
             },
-            "confusion": {label: {guess: pairs[label, guess] for guess in guessed} for label in present},
+            "confusion": {
+                label: {guess: pairs[label, guess] for guess in guessed} for label in present
+            },
             "by": {group: self.figures(places[group]) for group in sorted(places)},
         }
 
@@ -67,7 +76,7 @@ class Evaluation:
 def evaluate(
     source: str | None,
     rows: Sequence[LabelledText],
-    on_row: Callable[[int, int], None] = lambda done, total: None,
+    on_row: Advance = unwatched,
 ) -> Evaluation:
     reader, name = ClassifierReader.load(source), source or "shipped"
     if "emotion" not in reader.heads:

@@ -19,7 +19,9 @@ def means_the_ten(rows: Sequence[LabelledText]) -> bool:
     return 2 * len(labels.intersection(EMOTIONS)) > len(labels)
 
 
-def matched(rows: Sequence[LabelledText], labels: Sequence[str], advice: str = "") -> list[LabelledText]:
+def matched(
+    rows: Sequence[LabelledText], labels: Sequence[str], advice: str = ""
+) -> list[LabelledText]:
     """The rows with their labels as names among `labels`. A number stands for a place in them."""
     names = {str(at): label for at, label in enumerate(labels)} | {label: label for label in labels}
     if strays := [row for row in rows if row.label not in names]:

@@ -5,18 +5,19 @@ import importlib
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
-from affectscope.cli.console import complain
+from affectscope.cli.console import complain, warn
 from affectscope.cli.options import expanded
-from affectscope.errors import AffectscopeError
+from affectscope.errors import AffectscopeError, AffectscopeWarning
 
 USER_ERROR, INTERRUPTED = 2, 130
 # Each is a module with a function of its name, or with HELP and COMMANDS for a group.
-COMMANDS = ("audit", "read", "score", "classifier")
+COMMANDS = ("audit", "read", "score", "classifier", "lens")
 
 
 def _app(names: Sequence[str]) -> typer.Typer:
@@ -72,7 +73,9 @@ def run(arguments: list[str]) -> int:
     try:
         named = [name for name in arguments[:1] if name in COMMANDS]
         command = typer.main.get_command(_app(named or COMMANDS))
-        code = command.main(arguments or ["--help"], "affectscope", standalone_mode=False)
+        with warnings.catch_warnings(action="always", category=AffectscopeWarning):
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
+            code = command.main(arguments or ["--help"], "affectscope", standalone_mode=False)
         sys.stdout.flush()
     except AffectscopeError as error:
         complain(str(error))

@@ -12,7 +12,12 @@ from affectscope.render.safe import one_line
 if TYPE_CHECKING:
     from affectscope.audit import Audit
 
-_SIGNS = {"alert": ("!", "red"), "notice": ("*", "yellow"), "good": ("+", "green"), "info": ("-", "")}
+_SIGNS = {
+    "alert": ("!", "red"),
+    "notice": ("*", "yellow"),
+    "good": ("+", "green"),
+    "info": ("-", ""),
+}
 
 
 def audit(
@@ -34,7 +39,7 @@ def audit(
     from affectscope.cli.logs import scoring
     from affectscope.inputs import Log
 
-    log, reader = Log(logs, inputs.layout()), readers.load()
+    log, reader = Log(logs, inputs.layout()), readers.load_reader()
     # The output is opened first, so that a slip in its name does not cost the whole run.
     with atomic_output(output, logs) if output else nullcontext() as page:
         with scoring(log, reader) as turns:

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from affectscope.cli.console import print_json, progress, tell, terminal, warn
+from affectscope.cli.console import print_json, tell, terminal, warn
 from affectscope.cli.options import Json, flag
 from affectscope.errors import ConfigError, InputError, require_extra
+from affectscope.progress import progress
 from affectscope.render.safe import one_line
 from affectscope.transcript import LabelledText
 
@@ -24,7 +25,9 @@ _sampling = functools.partial(typer.Option, rich_help_panel="Rows")
 @dataclasses.dataclass
 class Columns:
     text_column: Annotated[str | None, flag("Rows", "--text-column", "COLUMN", "The text.")] = None
-    label_column: Annotated[str | None, flag("Rows", "--label-column", "COLUMN", "The label.")] = None
+    label_column: Annotated[str | None, flag("Rows", "--label-column", "COLUMN", "The label.")] = (
+        None
+    )
 
     def read(self, path: Path) -> list[LabelledText]:
         from affectscope.cli.logs import report_problems
@@ -96,7 +99,9 @@ def train(
     else:
         print(one_line(f"Labels: {', '.join(outcome.labels)}"))
         print(f"Macro-F1 by epoch, on {outcome.validation_rows:,} held-out rows:", end=" ")
-        print(", ".join(f"{score:.3f}" for score in scores) + f". Kept the best, {max(scores):.3f}.")
+        print(
+            ", ".join(f"{score:.3f}" for score in scores) + f". Kept the best, {max(scores):.3f}."
+        )
     tell(f"Wrote {output}. Use it with --classifier {output}")
 
 

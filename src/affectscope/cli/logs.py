@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Iterator
 
-from affectscope.cli.console import progress, warn
+from affectscope.cli.console import warn
 from affectscope.inputs import Log
 from affectscope.inputs.records import Problems
+from affectscope.progress import progress
 from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn, score_turns
 

@@ -10,30 +10,66 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from affectscope.errors import ConfigError
-from affectscope.readers import READER_NAMES, load_reader
+from affectscope.readers import READER_NAMES, load_decoder, load_reader
 from affectscope.reading import Reader
 
 if TYPE_CHECKING:
+    from affectscope.activations.model import LanguageModel
     from affectscope.inputs import Layout
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Fine = Annotated[bool, typer.Option("--fine", help="Add GoEmotions' 28 finer labels.")]
 Sentences = Annotated[bool, typer.Option("--sentences", help="Also read each sentence.")]
+Tokens = Annotated[bool, typer.Option("--tokens", help="Also read each token, with the lens.")]
 
 
-def flag(panel: str, name: str, metavar: str | None, help_text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help_text, rich_help_panel=panel)
+def flag(panel: str, name: str, metavar: str | None, help_text: str, **limits: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=help_text, rich_help_panel=panel, **limits)
 
 
 _reader = functools.partial(flag, "Reader")
+_model = functools.partial(flag, "Language model")
 _input = functools.partial(flag, "Input (a column may be a dotted JSON path)")
 
 
+Lens = Annotated[
+    str | None, _model("--lens", "FILE", "A fitted or published lens, or OWNER/REPO on the hub.")
+]
+Axes = Annotated[
+    Path | None, _model("--axes", "FILE", "Your own axes, as 'name: word, word, word'.")
+]
+
+
 @dataclasses.dataclass
-class ReaderOptions:
+class ModelOptions:
+    model: Annotated[
+        str | None, _model("--model", "NAME", "A hub name or a folder. Else SmolLM2-360M-Instruct.")
+    ] = None
+    layer: Annotated[
+        list[str] | None, _model("--layer", "N", "From 0. Also a range, such as 14-21.")
+    ] = None
+    device: Annotated[
+        str | None, _model("--device", "NAME", "cpu, cuda, mps, or auto to spread over GPUs.")
+    ] = None
+    dtype: Annotated[str | None, _model("--dtype", "NAME", "float32, bfloat16 or float16.")] = None
+    revision: Annotated[str | None, _model("--revision", "NAME", "A branch, tag or commit.")] = None
+    batch_size: Annotated[
+        int | None, _model("--batch-size", "N", "Windows of text in one pass.", min=1)
+    ] = None
+
+    def load(self) -> tuple["LanguageModel", tuple[int, ...] | None]:
+        return load_decoder(
+            self.model, self.layer, device=self.device, dtype=self.dtype, revision=self.revision
+        )
+
+
+@dataclasses.dataclass
+class ReaderOptions(ModelOptions):
     reader: Annotated[
         list[str] | None,
-        _reader("--reader", "NAME", f"{', '.join(READER_NAMES)}; text by default. Repeat to merge."),
+        _reader(
+            "--reader", "NAME", f"{', '.join(READER_NAMES)}; text by default. Repeat to merge."
+        ),
     ] = None
     rules: Annotated[
         list[Path] | None, _reader("--rules", "FILE", "Your own words and patterns. Repeatable.")
@@ -41,8 +77,10 @@ class ReaderOptions:
     classifier: Annotated[
         str | None, _reader("--classifier", "MODEL", "A folder, or a Hugging Face classifier.")
     ] = None
+    lens: Lens = None
+    axes: Axes = None
 
-    def load(self, **extras: bool) -> Reader:
+    def load_reader(self, **extras: Any) -> Reader:
         settings = dataclasses.asdict(self)
         return load_reader(settings.pop("reader") or "text", **settings, **extras)
 
@@ -65,7 +103,7 @@ class InputOptions:
         str | None, _input("--messages-column", "COLUMN", "A list of messages.")
     ] = None
     role_map: Annotated[
-        list[str] | None, _input("--role-map", "NAME=ROLE", "Such as customer=user,agent=assistant.")
+        list[str] | None, _input("--role-map", "NAME=ROLE", "Such as customer=user. Repeatable.")
     ] = None
     day_first: Annotated[
         bool | None, _input("--day-first/--month-first", None, "How to read 01/02/2026.")
@@ -79,7 +117,9 @@ class InputOptions:
         for pair in filter(str.strip, ",".join(settings.pop("role_map") or ()).split(",")):
             name, _, role = (part.strip() for part in pair.rpartition("="))
             if not (name and role):
-                raise ConfigError(f"--role-map takes NAME=ROLE, as in agent=assistant, not '{pair}'.")
+                raise ConfigError(
+                    f"--role-map takes NAME=ROLE, as in agent=assistant, not '{pair}'."
+                )
             roles[name] = role
         return Layout(**settings, roles=roles)
 
@@ -98,7 +138,9 @@ def expanded(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def gathered(**given: Any) -> None:
         built = {
-            name: group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
+            name: group(
+                **{field.name: given.pop(field.name) for field in dataclasses.fields(group)}
+            )
             for name, group in groups.items()
         }
         command(**given, **built)

@@ -1,14 +1,17 @@
+import dataclasses
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from affectscope.cli.console import print_json, terminal
-from affectscope.cli.options import Fine, Json, ReaderOptions, Sentences
+from affectscope.cli.console import print_json, tell, terminal, warn
+from affectscope.cli.options import Fine, Json, ReaderOptions, Sentences, Tokens
 from affectscope.errors import InputError
 from affectscope.files import STANDARD_INPUT, read_text
-from affectscope.reading import MAX_TEXT_LENGTH
+from affectscope.reading import MAX_TEXT_LENGTH, Reading
+
+_SHORT_TEXT = 1000  # characters; it may have too few sentences to draw
 
 
 def read(
@@ -21,21 +24,63 @@ def read(
         str | None, typer.Option(help="user or assistant: look only for that side's patterns.")
     ] = None,
     sentences: Sentences = False,
+    tokens: Tokens = False,
     fine: Fine = False,
+    tui: Annotated[
+        bool, typer.Option("--tui", help="Scroll through it, coloured by mood.")
+    ] = False,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the river of moods: .png, .svg or .html.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Read one text, and show the words behind each score.
 
     Example: `affectscope read "Great, it crashed again."`
     """
+    if plot:
+        from affectscope.render.charts import check_chart_path
+
+        check_chart_path(plot)
+    if tui and (as_json or not (sys.stdout.isatty() and sys.stdin.isatty())):
+        warn("--tui needs a terminal for both input and output, and no --json. Printing instead.")
+        tui, sentences = False, sentences or not as_json
     text = given_text(words, file)
-    reading = readers.load(fine=fine, sentences=sentences).read(text, role=role)
+    has_tokens = "lens" in (name.lower() for name in readers.reader or ())
+    if tokens and not has_tokens:
+        warn("This reader has no tokens of its own, so each sentence is read instead.")
+        tokens, sentences = False, True
+    # The lens's point is how mood builds, so a person always sees its sentences.
+    sentences = sentences or (has_tokens and not (as_json or tokens))
+    reader = readers.load_reader(
+        fine=fine,
+        sentences=sentences or tui or bool(plot),
+        tokens=tokens or tui or (bool(plot) and len(text) < _SHORT_TEXT),
+    )
+    reading = reader.read(text, role=role)
+    asked_for = dataclasses.replace(
+        reading, sentences=reading.sentences * sentences, tokens=reading.tokens * tokens
+    )
+    if plot:
+        _draw(text, reading, file.name if file else "Mood along the text", plot)
     if as_json:
-        print_json(reading.to_dict())
+        print_json(asked_for.to_dict())
+    elif tui and not reading.unscored:
+        from affectscope.render.tui import MoodApp
+
+        MoodApp(text, reading).run()
     else:
         from affectscope.render.terminal import show_reading
 
-        show_reading(terminal(), text, reading)
+        show_reading(terminal(), text, asked_for)
+
+
+def _draw(text: str, reading: Reading, title: str, path: Path) -> None:
+    from affectscope.render.charts import save_chart
+    from affectscope.render.river import river
+
+    save_chart(river(text, reading, title), path)
+    tell(f"Wrote {path}.")
 
 
 def given_text(words: list[str] | None, file: Path | None) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import tell
-from affectscope.cli.options import Fine, InputOptions, ReaderOptions, Sentences
+from affectscope.cli.options import Fine, InputOptions, ReaderOptions, Sentences, Tokens
 from affectscope.files import atomic_output, kind_of
 from affectscope.scored import ScoredTurn, score_turns
 from affectscope.transcript import Conversation, Turn
@@ -27,6 +27,7 @@ def score(
         typer.Option("-o", "--output", help="JSONL, or a table for .csv or .tsv. Else it prints."),
     ] = None,
     sentences: Sentences = False,
+    tokens: Tokens = False,
     fine: Fine = False,
     as_json: Annotated[bool, typer.Option("--json", help="JSONL, whatever the suffix.")] = False,
 ) -> None:
@@ -38,7 +39,8 @@ def score(
     from affectscope.inputs import Log
     from affectscope.render.rows import write_json_lines, write_table
 
-    log, reader = Log(files, inputs.layout()), readers.load(fine=fine, sentences=sentences)
+    log = Log(files, inputs.layout())
+    reader = readers.load_reader(fine=fine, sentences=sentences, tokens=tokens)
     output = None if output == Path("-") else output
     outcomes: Counter[str | None] = Counter()
     with (

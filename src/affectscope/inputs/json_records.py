@@ -40,7 +40,9 @@ def _is_json_lines(file: TextFile) -> bool:
         return len(lines) > 1 and _is_value(first)
     if first == "{":
         return False
-    return ".jsonl" in file.name.lower() or any(line[0] == "{" and _is_value(line) for line in lines)
+    return ".jsonl" in file.name.lower() or any(
+        line[0] == "{" and _is_value(line) for line in lines
+    )
 
 
 def _is_value(line: str) -> bool:
@@ -91,7 +93,9 @@ def _document(file: TextFile) -> Iterator[Record]:
         except ValueError as error:
             # Perhaps the value only runs past what has been read. Doubling keeps this linear.
             if len(text) - at > MAX_RECORD_LENGTH:
-                raise InputError(f"{file.name}, line {line}: broken JSON, or {_TOO_LONG}.") from None
+                raise InputError(
+                    f"{file.name}, line {line}: broken JSON, or {_TOO_LONG}."
+                ) from None
             if more := file.stream.read(max(_CHUNK, len(text) - at)):
                 text, at = text[at:] + more, 0
                 continue

@@ -25,7 +25,9 @@ _LONGEST_PIECE = 1000  # turns; a longer run of rows is handed on in pieces
 class Log:
     """Iterate once, lazily. Afterwards `problems` holds what was skipped, and why."""
 
-    def __init__(self, paths: Iterable[str | os.PathLike[str]], layout: Layout | None = None):
+    def __init__(
+        self, paths: Iterable[str | os.PathLike[str]], layout: Layout | None = None
+    ) -> None:
         self.paths = [Path(path) for path in paths]
         self.layout = layout or Layout()
         self.problems = Problems()
@@ -106,7 +108,9 @@ class Log:
             return self.layout.day_first
         return infer_day_first(lookup(v, self.layout.column("time", v)) for v in objects)
 
-    def _settle_times(self, conversation: Conversation, record: Record, day_first: bool | None) -> None:
+    def _settle_times(
+        self, conversation: Conversation, record: Record, day_first: bool | None
+    ) -> None:
         """Whatever its column is called, a time goes under "time"."""
         for metadata in (conversation.metadata, *(turn.metadata for turn in conversation.turns)):
             column = self.layout.column("time", metadata) if metadata else None
@@ -120,8 +124,8 @@ class Log:
                 metadata["time"] = value
                 if not self.problems.warnings:
                     self.problems.warnings.append(
-                        f"{conversation.source}, line {record.line}: '{value}' could have the day or "
-                        "the month first, so such dates are kept as typed. "
+                        f"{conversation.source}, line {record.line}: '{value}' could have the day "
+                        "or the month first, so such dates are kept as typed. "
                         "Say which with --day-first or --month-first."
                     )
 

@@ -104,13 +104,21 @@ def _rates(counts: Sequence[tuple[str, str, int]], sides: Sides) -> Chart:
     return _paired_bars(rows, sides, [0, max(top * 1.25, 0.05)], "%")
 
 
-def _bar(side: str, name: str, value: float, label: str, rest: float | None = None) -> dict[str, Any]:
-    return {"side": _label(side), "name": _label(name), "value": value, "label": label, "rest": rest}
+def _bar(
+    side: str, name: str, value: float, label: str, rest: float | None = None
+) -> dict[str, Any]:
+    return {
+        "side": _label(side),
+        "name": _label(name),
+        "value": value,
+        "label": label,
+        "rest": rest,
+    }
 
 
 def _paired_bars(
     rows: list[dict[str, Any]], sides: Sides, domain: list[float], number_format: str
-) -> alt.LayerChart:
+) -> Any:
     colours = {_label(side): colour for side, colour in side_colours(sides).items()}
     names = list(dict.fromkeys(row["name"] for row in rows))
     base = table(rows).encode(

@@ -41,6 +41,8 @@ def inline_svg(chart: alt.TopLevelMixin) -> Markup:
 def check_chart_path(path: Path) -> None:
     if path.suffix.lower() not in CHART_SUFFIXES:
         raise OutputError(f"Cannot draw {path}: end its name with {', '.join(CHART_SUFFIXES)}.")
+    if not path.resolve().parent.is_dir():
+        raise OutputError(f"Cannot write {path}: there is no folder {path.parent}.")
 
 
 def save_chart(chart: alt.TopLevelMixin, path: Path) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from affectscope.render.safe import one_line
+from affectscope.render.tables import figures_table
 
 if TYPE_CHECKING:
     import altair as alt
@@ -30,14 +30,18 @@ def show_evaluation(
 ) -> None:
     names = [one_line(result["model"], 24) for result in results]
     figures = [[title, *(r[key] for r in results)] for key, title in _FIGURES.items()]
-    console.print(_table(["", *names], figures))
+    console.print(figures_table(["", *names], figures))
 
     def beside(title: str, part: str, figure: str) -> Table:
         rows = [
-            [name, first["rows"], *(result[part].get(name, {}).get(figure, "") for result in results)]
+            [
+                name,
+                first["rows"],
+                *(result[part].get(name, {}).get(figure, "") for result in results),
+            ]
             for name, first in results[0][part].items()
         ]
-        return _table([title, "rows", *names], rows)
+        return figures_table([title, "rows", *names], rows)
 
     console.print(beside("F1 by class", "classes", "f1"))
     if by:
@@ -74,21 +78,9 @@ def _confusion_table(confusion: dict[str, dict[str, int]]) -> Table:
         for label, counts in confusion.items()
     ]
     short = [guess[:4] for guess in guesses]
-    return _table(["", *(short if len(set(short)) == len(short) > 5 else guesses)], rows, (0, 0))
-
-
-def _table(header: list[str], rows: list[list[Any]], padding: tuple[int, int] = (0, 1)) -> Table:
-    def cell(value: object) -> Text:
-        if isinstance(value, Text):
-            return value
-        return Text(f"{value:.3f}" if isinstance(value, float) else one_line(str(value), 40))
-
-    table = Table(box=box.SIMPLE_HEAD, padding=padding)
-    for at, title in enumerate(header):
-        table.add_column(cell(title), justify="right" if at else "left")
-    for row in rows:
-        table.add_row(*map(cell, row))
-    return table
+    return figures_table(
+        ["", *(short if len(set(short)) == len(short) > 5 else guesses)], rows, (0, 0)
+    )
 
 
 def confusion_chart(results: Sequence[Result]) -> "alt.TopLevelMixin":
@@ -113,7 +105,9 @@ def confusion_chart(results: Sequence[Result]) -> "alt.TopLevelMixin":
             y=alt.Y("label:N", sort=None),
         )
         shades = alt.Scale(domain=[0, 1], range=["#f6f7f9", SERIES[0]], interpolate="rgb")
-        squares = base.mark_rect(stroke="white").encode(alt.Color("share:Q", scale=shades, legend=None))
+        squares = base.mark_rect(stroke="white").encode(
+            alt.Color("share:Q", scale=shades, legend=None)
+        )
         ink = alt.expr(f"datum.share > 0.6 ? 'white' : '{INK}'")
         subtitle = f"accuracy {result['accuracy']:.3f}, macro-F1 {result['macro_f1']:.3f}"
         panels.append(

@@ -26,7 +26,9 @@ def write_json_lines(turns: Iterable[ScoredTurn], file: IO[str]) -> None:
         file.write(json.dumps(turn.to_dict()) + "\n")
 
 
-def write_table(turns: Iterable[ScoredTurn], file: IO[str], model: ScoredTurn, delimiter: str) -> None:
+def write_table(
+    turns: Iterable[ScoredTurn], file: IO[str], model: ScoredTurn, delimiter: str
+) -> None:
     """`model` is any scored turn of this reader: the first real one may have no scores."""
     turns = iter(turns)
     sample = list(islice(turns, _SAMPLED))

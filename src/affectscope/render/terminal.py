@@ -7,6 +7,7 @@ from rich.text import Text
 
 from affectscope.reading import AT_REST, SIGNED_DIMENSIONS, Reading
 from affectscope.render.marks import NOTICEABLE, runs
+from affectscope.render.moods import mood_colours
 from affectscope.render.safe import one_line
 
 _LONGEST_SHOWN = 3000
@@ -22,7 +23,8 @@ def show_reading(console: Console, text: str, reading: Reading) -> None:
         return
     view = _View(console, text, reading)
     blocks = [
-        view.quotation(),
+        view.sentences() if reading.sentences else view.quotation(),
+        view.tokens(),
         view.verdict(),
         view.shares(reading.emotions),
         view.bars(reading.dimensions),
@@ -30,7 +32,7 @@ def show_reading(console: Console, text: str, reading: Reading) -> None:
         view.bars(reading.concepts),
         view.shares(reading.fine_emotions),
         view.patterns(),
-        view.sentences() if reading.sentences else view.evidence(),
+        iter(()) if reading.sentences else view.evidence(),
         iter([Text(f"{reading.reader} reader, fingerprint {reading.fingerprint}", "dim")]),
     ]
     joined = (Text("\n").join(lines) for lines in map(list, blocks) if lines)
@@ -49,28 +51,31 @@ class _View:
     def __init__(self, console: Console, text: str, reading: Reading) -> None:
         self.text, self.reading, self.width = text, reading, console.width
         names = [*reading.scores, *reading.emotions, *reading.concepts, *reading.fine_emotions]
+        self.colours = mood_colours(reading.emotions)
         self.name_width = min(max(map(len, names), default=0), 24)
         self.half_bar = min(max((self.width - self.name_width - 10) // 2, 2), 12)
         self.full, self.empty, self.axis = "█·│" if console.encoding.startswith("utf") else "#.|"
 
     def quotation(self) -> Iterator[Text]:
-        if not self.reading.sentences:
-            end = min(len(self.text.rstrip()), _LONGEST_SHOWN)
-            yield marked(self.text, self.reading, (0, end))
-            if more := len(self.text.rstrip()) - end:
-                yield Text(f"... and {more:,} more characters, all of them read.", "dim")
+        end = min(len(self.text.rstrip()), _LONGEST_SHOWN)
+        yield marked(self.text, self.reading, (0, end))
+        if more := len(self.text.rstrip()) - end:
+            yield Text(f"... and {more:,} more characters, all of them read.", "dim")
 
     def verdict(self) -> Iterator[Text]:
         reading = self.reading
         if reading.emotion:
             figures = {"confidence": reading.confidence, "intensity": reading.intensity}
             known = [f"{name} {value:.2f}" for name, value in figures.items() if value is not None]
-            yield Text.assemble((one_line(reading.emotion), "bold"), (f"  {', '.join(known)}", "dim"))
+            yield Text.assemble(
+                (one_line(reading.emotion), "bold"), (f"  {', '.join(known)}", "dim")
+            )
 
     def shares(self, shares: Mapping[str, float]) -> Iterator[Text]:
         for name in sorted(shares, key=lambda name: -shares[name]):
             if shares[name] >= _SMALLEST_SHARE:
-                yield self._row(name, self._bar(shares[name], "magenta"), f"{shares[name]:5.0%}")
+                bar = self._bar(shares[name], self.colours.get(name, "magenta"))
+                yield self._row(name, bar, f"{shares[name]:5.0%}")
 
     def bars(self, scores: Mapping[str, float]) -> Iterator[Text]:
         for name, value in scores.items():
@@ -79,7 +84,9 @@ class _View:
             else:
                 colour = "red" if name in _BAD_WHEN_HIGH else "cyan"
                 at_rest = abs(value - AT_REST.get(name, 0.0)) < 0.1
-                yield self._row(name, self._bar(value, "dim" if at_rest else colour), f"{value:5.2f}")
+                yield self._row(
+                    name, self._bar(value, "dim" if at_rest else colour), f"{value:5.2f}"
+                )
 
     def patterns(self) -> Iterator[Text]:
         shown = self.reading.patterns[: 4 * _LISTED_EVIDENCE]
@@ -106,11 +113,25 @@ class _View:
                 valence = part.dimensions.get("valence")
                 line.append("      " if valence is None else f"{signed(valence)} ", "bold")
             if width:
-                line.append(f"{one_line(part.emotion or ''):<{width}} ", "magenta")
+                line.append(self._mood(part, width))
             words = marked(self.text, part, (start, end))
             words.plain = words.plain.replace("\n", " ")
             notes = [part.unscored] if part.unscored else [found.name for found in part.patterns]
             yield Text.assemble(line, " ", words, ("".join(f"  [{n}]" for n in notes), "dim"))
+
+    def tokens(self) -> Iterator[Text]:
+        width = max((len(part.emotion or "") for _, _, part in self.reading.tokens), default=0)
+        for start, end, part in self.reading.tokens:
+            if token := one_line(self.text[start:end]):
+                yield Text.assemble(self._mood(part, width), " ", token)
+
+    def _mood(self, part: Reading, width: int) -> Text:
+        mood = Text(
+            f"{one_line(part.emotion or ''):<{width}} ", self.colours.get(part.emotion or "", "")
+        )
+        if not self.reading.dimensions and part.intensity is not None:
+            mood.append(f"{part.intensity:.2f} ", "dim")
+        return mood
 
     def _row(self, name: str, bar: Text, figure: str) -> Text:
         label = one_line(name, self.name_width)

@@ -58,7 +58,10 @@ class Matcher:
         patterns = []
         for rule, matches in signs.items():
             for found in _combine(rule, matches):
-                low, high = bisect_right(starts, found.first) - 1, bisect_right(starts, found.stop - 1)
+                low, high = (
+                    bisect_right(starts, found.first) - 1,
+                    bisect_right(starts, found.stop - 1),
+                )
                 self._impose(rule, found, sentences[max(low, 0) : high])
                 patterns.append(found)
         return sorted(patterns)
@@ -107,11 +110,11 @@ class Matcher:
                 return
             claimed.update(range(first, stop))
             sentence.cues = [
-                cue
-                for cue in sentence.cues
-                if not first <= cue[1] < stop or cue[2].label != "word"
+                cue for cue in sentence.cues if not first <= cue[1] < stop or cue[2].label != "word"
             ]
-        elif any(cue[2].name == rule.name and cue[1] >= first > cue[0] - 1 for cue in sentence.cues):
+        elif any(
+            cue[2].name == rule.name and cue[1] >= first > cue[0] - 1 for cue in sentence.cues
+        ):
             return
         surrounding = contexts[first] & ~(context.CAPITALS | context.ELONGATED)
         sentence.cues.append((first, stop - 1, self._units[rule], surrounding))

@@ -55,7 +55,7 @@ class RulesReader(Reader):
             lexicon.set(" ".join(keys), weights)
         grammar = Grammar(rules)
         # A user's mistake is named now. The built-in shapes are parsed only if a text needs them.
-        theirs = set(map(os.fspath, files))
+        theirs = {os.fspath(file) for file in files}
         for line in (line for rule in rules.rules.values() for line in rule.shapes if theirs):
             if line.file in theirs:
                 grammar.steps(line)
@@ -70,7 +70,9 @@ class RulesReader(Reader):
     def analyse(self, prose: str, role: str | None = None) -> Analysis:
         words, starts, ends = self._vocabulary.split(prose)
         sentences, contexts = walk(words, quoted_words(prose, starts), self._vocabulary)
-        return Analysis(sentences, self._matcher.apply(words, sentences, contexts, role), starts, ends)
+        return Analysis(
+            sentences, self._matcher.apply(words, sentences, contexts, role), starts, ends
+        )
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
         prose, unscored = find_prose(text)

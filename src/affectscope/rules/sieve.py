@@ -68,9 +68,10 @@ class Sieve:
 
     def bits_after(self, key: str, bits: int) -> dict[str, int]:
         """By the word before: `bits`, and the parts that a phrase with the two can fill."""
+        pairs = {earlier: f"{earlier} {key}" for earlier in self._earlier.get(key, ())}
         return {
-            earlier: bits | self.bits([pair := f"{earlier} {key}", *self._groups_of[pair]])
-            for earlier in self._earlier.get(key, ())
+            earlier: bits | self.bits([pair, *self._groups_of[pair]])
+            for earlier, pair in pairs.items()
         }
 
     def _bits_of(self, pieces: Iterable[str]) -> int:

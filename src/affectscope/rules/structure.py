@@ -47,7 +47,9 @@ def quoted_words(prose: str, starts: list[int]) -> set[int]:
     quoted: set[int] = set()
     if _MAY_QUOTE.search(prose):
         for match in _QUOTATION.finditer(prose):
-            quoted.update(range(bisect_left(starts, match.start()), bisect_left(starts, match.end())))
+            quoted.update(
+                range(bisect_left(starts, match.start()), bisect_left(starts, match.end()))
+            )
         if all(at in quoted or not prose[start].isalpha() for at, start in enumerate(starts)):
             quoted.clear()
     return quoted

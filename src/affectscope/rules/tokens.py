@@ -9,7 +9,7 @@ TOKEN = re.compile(
     rf"""(
         [a-zA-Z]++(?=[ ,!?])  # most tokens, and the quickest way to match them
       | (?![ ])(?:
-        [^\W_]++(?:['\u2019\u02bc`´*]{{1,3}}[^\W_]++|(?<=\d)[.,:]\d++|(?<=\b[ei])\.[ge]\.)*+
+        [^\W_]++(?:['\u2019\u02bc`\u00b4*]{{1,3}}[^\W_]++|(?<=\d)[.,:]\d++|(?<=\b[ei])\.[ge]\.)*+
       | [.!?…]++(?:(?<=\.)(?<!\.\.)[a-z]{{1,4}}\b(?![ ][a-z]+[ ]))?
       | [#@]\w++
       | (?:>?[:;=]['\u2019]?-?(?:\)+|\(+|[DPpOo3/\\|\]\[*])|</?3+|\^_*\^|-_+-|>[._]<|\(:|\):)
@@ -21,7 +21,7 @@ TOKEN = re.compile(
     re.VERBOSE,
 )
 EMOJI = re.compile(f"[{_EMOJI}]|[>:;=<^(-].*[^-]|-_+-")
-_APOSTROPHES = str.maketrans("\u2019\u02bc`´", "''''")
+_APOSTROPHES = str.maketrans("\u2019\u02bc`\u00b4", "''''")
 _CLITICS = {"n't": "not", "'m": "am", "'re": "are", "'ve": "have", "'ll": "will", "'d": "would"}
 _TAKES_IS = frozenset("it that he she there here what who how where this everything everyone "
                       "nothing nobody something someone everybody why life".split())  # fmt: skip

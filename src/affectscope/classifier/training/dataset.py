@@ -24,8 +24,8 @@ def split(rows: Rows, share: float, rng: random.Random) -> tuple[Rows, Rows]:
     for label, distinct in texts.items():
         if len(distinct) < FEWEST_TEXTS:
             raise InputError(
-                f"The class '{label}' has {len(distinct)} distinct text{'s' * (len(distinct) > 1)}, "
-                f"too few to split. Give it {FEWEST_TEXTS} or more, or remove it."
+                f"The class '{label}' has {len(distinct)} distinct text{'s' * (len(distinct) > 1)},"
+                f" too few to split. Give it {FEWEST_TEXTS} or more, or remove it."
             )
         count = min(max(round(share * len(distinct)), 1), len(distinct) - 1)
         held.update(rng.sample(list(distinct), count))

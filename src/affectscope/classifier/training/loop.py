@@ -13,6 +13,7 @@ from transformers import get_linear_schedule_with_warmup
 
 from affectscope.classifier.heads import Head
 from affectscope.classifier.training.network import Network
+from affectscope.progress import Advance, unwatched
 
 _BATCHES_SORTED_TOGETHER = 50
 
@@ -45,7 +46,7 @@ def fit(
     *,
     judge: Callable[[Network], float],
     checkpoint: Path,
-    on_step: Callable[[int, int], None] = lambda done, total: None,
+    on_step: Advance = unwatched,
 ) -> list[float]:
     """Train, leave the epoch that `judge` rates highest in `network`, and give each rating.
 
@@ -74,7 +75,7 @@ def fit(
         model.train()
         for step, rows in enumerate(_batches(token_ids, schedule.batch_size, random.Random(seed))):
             outputs = network.forward([token_ids[row] for row in rows])
-            _loss(network.heads, outputs, [examples[row] for row in rows]).backward()  # type: ignore[no-untyped-call]
+            _loss(network.heads, outputs, [examples[row] for row in rows]).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             rates.step()

@@ -114,5 +114,5 @@ def _activate(head: Head, outputs: torch.Tensor) -> torch.Tensor:
 def _has_bfloat16(device: str) -> bool:
     """In hardware it doubles the speed. Emulated, it is far slower than float32."""
     if device == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())

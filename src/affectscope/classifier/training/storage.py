@@ -50,7 +50,7 @@ def save(network: Network, folder: Path) -> None:
 def load(folder: Path) -> Network:
     manifest = Manifest.load(folder)
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    model = AutoModelForSequenceClassification.from_config(config, attn_implementation="eager")  # type: ignore[no-untyped-call]
+    model = AutoModelForSequenceClassification.from_config(config, attn_implementation="eager")
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     network = Network(model.eval(), tokenizer, manifest.heads, manifest.max_length)
     weights = _weights(onnx.load(folder / WEIGHTS, load_external_data=False).graph)
@@ -121,6 +121,8 @@ def _weights(graph: onnx.GraphProto) -> dict[str, NDArray[np.float32]]:
     for stored_name, values in stored.items():
         name = stored_name.removesuffix(_QUANTISED)
         if name != stored_name:
-            values = (values.astype(np.float32) - stored[f"{name}_zero_point"]) * stored[f"{name}_scale"]
+            values = (values.astype(np.float32) - stored[f"{name}_zero_point"]) * stored[
+                f"{name}_scale"
+            ]
         weights[name.removesuffix(_TRANSPOSED)] = values.T if stored_name in multiplied else values
     return weights

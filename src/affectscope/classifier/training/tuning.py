@@ -1,7 +1,7 @@
 """Fine-tune on a user's labelled rows."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from affectscope.classifier.training.loop import Example, Schedule, fit
 from affectscope.classifier.training.network import Network
 from affectscope.errors import ConfigError, InputError
 from affectscope.files import staged
+from affectscope.progress import Advance, unwatched
 from affectscope.reading import EMOTIONS
 from affectscope.transcript import LabelledText
 
@@ -54,7 +55,7 @@ def fine_tune(
     output: Path,
     settings: Settings,
     validation: Rows | None = None,
-    on_step: Callable[[int, int], None] = lambda done, total: None,
+    on_step: Advance = unwatched,
 ) -> Outcome:
     """Write a model to `output`. The same call resumes a run that was cut off."""
     check_replaceable(output, MANIFEST)
@@ -78,7 +79,9 @@ def fine_tune(
         return macro_f1(truth, [labels[at] for at in trained.predict(texts)["emotion"].argmax(1)])
 
     checkpoint = output.resolve().with_name(f"{output.resolve().name}.checkpoint")
-    scores = fit(network, examples, settings.schedule, judge=judge, checkpoint=checkpoint, on_step=on_step)
+    scores = fit(
+        network, examples, settings.schedule, judge=judge, checkpoint=checkpoint, on_step=on_step
+    )
     _calibrate(network, texts, [labels.index(label) for label in truth])
     with staged(output) as draft:
         storage.save(network, draft)
@@ -122,7 +125,9 @@ def _prepare(
     folder = own_folder(settings.base)
     with loading(settings.base or "shipped"):
         network = storage.load(folder) if folder else Network.from_base(str(settings.base), [head])
-    longest = min(network.model.config.max_position_embeddings - 2, network.tokenizer.model_max_length)
+    longest = min(
+        network.model.config.max_position_embeddings - 2, network.tokenizer.model_max_length
+    )
     if (settings.max_length or 0) > longest:
         raise ConfigError(f"--max-length is at most {longest} for this model.")
     network.max_length = settings.max_length or min(network.max_length, longest)
@@ -135,7 +140,7 @@ def _prepare(
 
 
 def _rehearsed(network: Network, head: Head, examples: list[Example]) -> list[Example]:
-    """The old heads are held to what they say now, on the new rows and on a spread of other text."""
+    """The old heads are held to what they say now, on the new rows and on other text."""
     others = [Example(text, {}) for text in REHEARSAL.read_text(encoding="utf-8").splitlines()]
     others = others[: len(examples)]
     places = {text: at for at, text in enumerate(dict.fromkeys(e.text for e in examples + others))}

@@ -56,7 +56,9 @@ def _speech_columns(sample: Mapping[str, Any], layout: Layout) -> dict[str, str 
         chosen = {text: USER, reply: ASSISTANT} if layout.reply else {text: None}
     elif layout.prompt or layout.reply or (reply and not (text and layout.column("role", sample))):
         # Beside a reply, "message" is the prompt, and "user" is then only a name.
-        asked = layout.prompt or (text if text and str(prompt).lower() in ("none", "user") else prompt)
+        asked = layout.prompt or (
+            text if text and str(prompt).lower() in ("none", "user") else prompt
+        )
         chosen = {asked: USER, reply: ASSISTANT}
     elif text:
         chosen = {text: None}

@@ -1,0 +1,96 @@
+"""The file that holds anything fitted to one model: safetensors, with a versioned header."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from affectscope.activations.model import LanguageModel
+from affectscope.errors import ConfigError, OutputError
+from affectscope.files import replacing
+
+FORMAT_VERSION = 1
+# One key, since safetensors writes several in no fixed order.
+_HEADER = "affectscope"
+_SIGNATURE_TOLERANCE = 0.02  # rounding to 16 bits stays well under this
+
+
+class Origin(NamedTuple):
+    """The model that something was fitted to."""
+
+    name: str
+    digest: str
+    signature: Tensor
+
+    @classmethod
+    def of(cls, model: LanguageModel) -> "Origin":
+        return cls(model.name, model.digest(), model.signature())
+
+    def is_kin_of(self, model: LanguageModel) -> bool:
+        """The same model, or an adapted or quantised copy of it."""
+        theirs = model.signature()
+        return theirs.shape == self.signature.shape and bool(
+            (theirs - self.signature).norm() <= _SIGNATURE_TOLERANCE * self.signature.norm()
+        )
+
+
+class Stored(NamedTuple):
+    kind: str
+    origin: Origin
+    settings: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
+def write(path: Path, stored: Stored) -> None:
+    origin = stored.origin
+    header = {
+        "format_version": FORMAT_VERSION,
+        "kind": stored.kind,
+        "model": origin.name,
+        "model_digest": origin.digest,
+        **stored.settings,
+    }
+    tensors: Mapping[str, Tensor] = {**stored.tensors, "model_signature": origin.signature}
+    with replacing(path) as target:
+        packed = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        target.write_bytes(save(packed, {_HEADER: json.dumps(header)}))
+
+
+def read(path: Path) -> Stored:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})[_HEADER])
+            tensors = {name: file.get_tensor(name).to(torch.float32) for name in file.keys()}  # noqa: SIM118
+        if (version := header.pop("format_version")) != FORMAT_VERSION:
+            raise ConfigError(
+                f"{path} has format version {version}, and this affectscope reads version "
+                f"{FORMAT_VERSION}. Upgrade it."
+            )
+        origin = Origin(
+            header.pop("model"), header.pop("model_digest"), tensors.pop("model_signature")
+        )
+        return Stored(header.pop("kind"), origin, header, tensors)
+    except (OSError, SafetensorError, ValueError, KeyError) as error:
+        raise ConfigError(
+            f"{path} is damaged, or affectscope did not write it. Fit it again."
+        ) from error
+
+
+def cache_folder() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("AFFECTSCOPE_CACHE") or Path(home) / "affectscope")
+
+
+def make_cache_folder() -> None:
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(
+            f"Cannot write {cache_folder()}. Set AFFECTSCOPE_CACHE to another folder."
+        ) from error

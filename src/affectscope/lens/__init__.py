@@ -1,0 +1,1 @@
+"""Mood inside a language model, read with the Jacobian lens and no labels."""
