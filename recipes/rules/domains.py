@@ -86,7 +86,8 @@ def distilled(data: Path, rated: Mapping[str, Source]) -> dict[str, Source]:
         "unrated texts": (
             DISTILLED_SHARE / 4,
             [text[start:end] for text in prose for start, end in sentence_spans(text)]
-            + [row.text for row in (*corpora.sarcasm(data), *corpora.politeness(data)[::2])]
+            + [row.text for row in corpora.sarcasm(data)]
+            + [row.text for row in corpora.politeness(data)[::2]]
             + [row["text"] for row in corpora.written("assistant_replies")],
         ),
     }

@@ -118,7 +118,7 @@ def _bar(
 
 def _paired_bars(
     rows: list[dict[str, Any]], sides: Sides, domain: list[float], number_format: str
-) -> Any:
+) -> alt.LayerChart | alt.FacetChart:
     colours = {_label(side): colour for side, colour in side_colours(sides).items()}
     names = list(dict.fromkeys(row["name"] for row in rows))
     base = table(rows).encode(
