@@ -25,16 +25,20 @@ from recipes.classifier.train import new_student
 from recipes.corpora import Labelled
 
 _GAINS = np.geomspace(0.4, 2, 60)
+_MOST_ERROR = 0.035
 _REHEARSED = {"assistant_replies": 250, "messages": 150, "accounts": 100, "fragments": 50}
 
 
 def calibrate_emotions(network: Network, data: Path) -> None:
-    """One temperature for two sets: GoEmotions dev, and XED as a domain never trained on."""
+    """No one temperature suits both GoEmotions dev and XED, a domain never trained on.
+
+    This takes the best for XED among those that keep GoEmotions dev calibrated.
+    """
     dev = corpora.goemotions(data, "dev")
     classes = zip(dev, ten_classes([row.labels for row in dev]), strict=True)
     sets = [
         [Labelled(row.text, (name,)) for row, name in classes if name],
-        [row for row in corpora.xed_classes(data) if not corpora.held_out(row.text)][::2],
+        [row for row in corpora.xed_classes(data) if not corpora.held_out(row.text)][::5],
     ]
     scored = []
     for rows in sets:
@@ -47,7 +51,8 @@ def calibrate_emotions(network: Network, data: Path) -> None:
             calibration_error((p**gain).max(1) / (p**gain).sum(1), right) for p, right in scored
         ]
 
-    gain = min(_GAINS, key=lambda gain: float(np.square(errors(gain)).sum()))
+    calibrated = [gain for gain in _GAINS if errors(gain)[0] <= _MOST_ERROR]
+    gain = min(calibrated, key=lambda gain: errors(gain)[1])
     print(f"gain {gain:.2f}, calibration errors {np.round(errors(gain), 3)}")
     network.rescale("emotion", gain)
 
