@@ -5,6 +5,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from affectscope.classifier.heads import FINE_EMOTIONS
@@ -56,6 +57,28 @@ def all_examples(data: Path, teacher: Mapping[str, list[float]]) -> list[Example
     for example in examples:
         example.text = example.text.replace("\u2019", "'")  # see _tie_apostrophes in train.py
     return examples
+
+
+def polishing_examples(data: Path, first_stage: list[Example]) -> list[Example]:
+    """Tone's hard negatives and all of EmoBank, with enough of the rest that it is not forgotten.
+
+    Without them, pride and praise of a third party are heard as deference.
+    """
+    rng = random.Random(1)
+    examples = [*rng.sample(first_stage, 11_000), *_replies(rng)]
+    for row in corpora.written("commissioned"):
+        tone = [float(row[name]) / 4 for name in TONES]
+        examples += [Example(row["text"], {"tone": tone}, {"tone": 3.0})] * 3
+    for text, ratings in corpora.emobank(data, "train"):
+        targets = {"dimensions": list(ratings.values()), "tone": _tone(deference=0.0)}
+        examples.append(
+            Example(text, dict(targets), {"dimensions": 3 * DIMENSIONS_WEIGHT, "tone": 0.5})
+        )
+    reviews = [row.text for row in corpora.vader_rated(data, "movies") if len(row.text) < 140]
+    examples += [
+        Example(text, {"tone": _tone(deference=0.0, empathy=0.0)}) for text in reviews[::6]
+    ]
+    return [replace(example, text=example.text.replace("\u2019", "'")) for example in examples]
 
 
 def _emotion(name: str, smoothing: float = SMOOTHING) -> list[float]:

@@ -81,7 +81,7 @@ def write_rehearsal() -> None:
 
 def main(data: Path, work: Path) -> None:
     network = new_student()
-    load_model(network.model, work / "student.safetensors")
+    load_model(network.model, work / "polished.safetensors")
     calibrate_emotions(network, data)
     calibrate_fine_labels(network, data)
     with staged(SHIPPED) as draft:

@@ -1,6 +1,6 @@
 """Train the shipped classifier: python -m recipes.classifier.train DATA WORK
 
-It takes about an hour and a half on two cores, and resumes from what it finds in WORK.
+It takes a little over an hour on two cores, and resumes from what it finds in WORK.
 """
 
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_model
+from safetensors.torch import load_model, save_model
 from sklearn.metrics import average_precision_score, f1_score
 
 from affectscope.classifier.heads import FINE_EMOTIONS, STANDARD_HEADS, head_slices
@@ -17,12 +17,13 @@ from affectscope.classifier.training.network import Network
 from affectscope.reading import EMOTIONS
 from recipes import corpora
 from recipes.classifier.emoji import add_emoji
-from recipes.classifier.examples import all_examples
+from recipes.classifier.examples import all_examples, polishing_examples
 from recipes.classifier.teacher import emobank_correlations, report_progress, teacher_ratings
 
 BASE = "sentence-transformers/all-MiniLM-L6-v2"
 MAX_LENGTH = 96
 SCHEDULE = Schedule(epochs=3, batch_size=48, learning_rate=1.3e-4, head_learning_rate=2e-3)
+POLISHING = Schedule(epochs=1, batch_size=48, learning_rate=4e-5, head_learning_rate=5e-4)
 
 
 def new_student() -> Network:
@@ -63,15 +64,23 @@ def main(data: Path, work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     examples = all_examples(data, teacher_ratings(data, work))
     network = new_student()
-    fit(
-        network,
-        examples,
-        SCHEDULE,
-        judge=lambda trained: judge(trained, data),
-        checkpoint=work / "student.checkpoint",
-        on_step=report_progress,
-    )
-    save_model(network.model, str(work / "student.safetensors"))
+    for name, stage, schedule in (
+        ("student", examples, SCHEDULE),
+        ("polished", polishing_examples(data, examples), POLISHING),
+    ):
+        weights = work / f"{name}.safetensors"
+        if weights.exists():
+            load_model(network.model, weights)
+            continue
+        fit(
+            network,
+            stage,
+            schedule,
+            judge=lambda trained: judge(trained, data),
+            checkpoint=weights.with_suffix(".checkpoint"),
+            on_step=report_progress,
+        )
+        save_model(network.model, str(weights))
 
 
 if __name__ == "__main__":
