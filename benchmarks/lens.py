@@ -13,9 +13,10 @@ from sklearn.metrics import roc_auc_score
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from affectscope import load_reader
-from affectscope.activations.directions import Directions, Scores
+from affectscope.activations.batching import WINDOW
+from affectscope.activations.directions import PLAIN, Directions, Scores
 from affectscope.activations.model import LanguageModel
-from affectscope.activations.projection import WINDOW, Projector
+from affectscope.activations.projection import Projector
 from affectscope.lens import fitting
 from affectscope.lens.axes import axis_directions, load_axes
 from affectscope.lens.jacobian import fitting_windows
@@ -46,7 +47,9 @@ def accuracy(model: LanguageModel, rows: Sequence[Labelled]) -> Iterator[tuple[s
 
     def tokens(directions: Directions) -> list[Scores]:
         projections = Projector(model, directions.vectors).project(texts)
-        return [directions.standardised(projected.scores) for projected in projections]
+        return [
+            directions.baselines[PLAIN].standardised(projected.scores) for projected in projections
+        ]
 
     lens = find_directions(model)
     by_token = tokens(lens)
@@ -76,7 +79,7 @@ def _templated(model: LanguageModel, lens: Directions, texts: Sequence[str]) -> 
         states = model.states(rows, lens.vectors)
         scores = torch.stack([states[n] @ vector.T for n, vector in lens.vectors.items()]).sum(0)
         for row, ids in zip(scores.numpy(), rows, strict=True):
-            yield lens.standardised(row[1 : len(ids)].mean(0))
+            yield lens.baselines[PLAIN].standardised(row[1 : len(ids)].mean(0))
 
 
 def costs(decoder: torch.nn.Module, model: LanguageModel, data: Path) -> Iterator[list[object]]:

@@ -96,7 +96,7 @@ def downloaded():
     return download
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
 

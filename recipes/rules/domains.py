@@ -1,5 +1,6 @@
 """The rated text that the lexicon is fitted on, by domain."""
 
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from recipes import corpora
 from recipes.corpora import Labelled, Rated
 from recipes.rules.priors import graded
 
-DISTILLED_SHARE = 8.0
+DISTILLED_SHARES = (24.0, 6.0)
 _LONGEST_DISTILLED = 170
 
 # Where a set names emotions and does not rate them, these stand in for valence.
@@ -59,7 +60,7 @@ def sources(data: Path) -> dict[str, Source]:
         _rated(corpora.goemotions(data, split), GOEMOTIONS_VALENCE) for split in ("train", "dev")
     )
     return {
-        "emobank": Source("prose", 3, corpora.emobank(data, "train"), corpora.emobank(data, "dev")),
+        "emobank": Source("prose", 6, corpora.emobank(data, "train"), corpora.emobank(data, "dev")),
         "editorials": _split("prose", 0.6, corpora.vader_rated(data, "editorials")),
         "tweets": _split("tweets", 0.7, corpora.vader_rated(data, "tweets")),
         "movies": _split("reviews", 0.4, corpora.vader_rated(data, "movies")),
@@ -67,40 +68,46 @@ def sources(data: Path) -> dict[str, Source]:
         "subtitles": _split("dialogue", 2, _rated(corpora.xed(data), XED_VALENCE)),
         "goemotions": Source("forum", 2, forum_train, forum_dev),
         "everyday": _split("written", 0.8, everyday),
-        "structure": _split("written", 0.6, structure)._replace(sets_scale=True),
-        "dimensions": _split("written", 0.6, dimensions)._replace(sets_scale=True),
-        "replies": _split("written", 0.15, plain_replies)._replace(sets_scale=True),
+        "structure": _split("written", 1.2, structure)._replace(sets_scale=True),
+        "dimensions": _split("written", 1.2, dimensions)._replace(sets_scale=True),
+        "replies": _split("written", 0.3, plain_replies)._replace(sets_scale=True),
     }
 
 
-def distilled(data: Path, rated: Mapping[str, Source]) -> dict[str, Source]:
+def distilled(data: Path, work: Path, rated: Mapping[str, Source]) -> list[Source]:
     """Training texts again, and text that has no ratings, with the shipped classifier's valence.
 
     People's ratings are few or coarse, and these fill in the words that they barely touch.
     """
     books = [book.read_text(encoding="utf-8") for book in sorted((data / "novels").glob("*.txt"))]
     prose = [" ".join(book.split())[5000:-25000] for book in books] + corpora.encyclopedia(data)
-    own = [row.text for source in rated.values() for row in source.train]
-    pools = {
-        "rated texts": (DISTILLED_SHARE, own),
-        "unrated texts": (
-            DISTILLED_SHARE / 4,
-            [text[start:end] for text in prose for start, end in sentence_spans(text)]
-            + [row.text for row in corpora.sarcasm(data)]
-            + [row.text for row in corpora.politeness(data)[::2]]
-            + [row["text"] for row in corpora.written("assistant_replies")],
-        ),
-    }
-    classifier, found = load_reader("classifier"), {}
-    for name, (share, texts) in pools.items():
-        short = [text for text in dict.fromkeys(texts) if len(text) < _LONGEST_DISTILLED]
-        rows = [
-            Rated(text, {"valence": reading.dimensions["valence"]})
-            for text, reading in zip(short, classifier.read_many(short), strict=True)
+    unrated = [text[start:end] for text in prose for start, end in sentence_spans(text)]
+    unrated += [row.text for row in corpora.sarcasm(data)]
+    unrated += [row.text for row in corpora.politeness(data)[::2]]
+    unrated += [row["text"] for row in corpora.written("assistant_replies")]
+    again = [row.text for source in rated.values() for row in source.train]
+
+    path = work / "classifier-valences.json"
+    if not path.exists():
+        short = [text for text in dict.fromkeys(again + unrated) if len(text) < _LONGEST_DISTILLED]
+        readings = zip(short, load_reader("classifier").read_many(short), strict=True)
+        found = {
+            text: reading.dimensions["valence"]
+            for text, reading in readings
             if not reading.unscored
-        ]
-        found[name] = Source("distilled", share, rows, [])
-    return found
+        }
+        work.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(found), encoding="utf-8")
+    valences = json.loads(path.read_text(encoding="utf-8"))
+    return [
+        Source(
+            "distilled",
+            share,
+            [Rated(t, {"valence": valences[t]}) for t in texts if t in valences],
+            [],
+        )
+        for share, texts in zip(DISTILLED_SHARES, (again, unrated), strict=True)
+    ]
 
 
 def _rated(rows: Iterable[Labelled], valences: Mapping[str, float]) -> list[Rated]:

@@ -1,11 +1,12 @@
-"""Fit the rules' lexicon: python -m recipes.rules.fit DATA [--leave-out DOMAIN]
+"""Fit the rules' lexicon: python -m recipes.rules.fit DATA WORK [--leave-out DOMAIN]
 
 With --leave-out, it only prints how a fit without that domain does.
 """
 
 import argparse
+import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +22,14 @@ from affectscope.rules.lexicon import NEGATED_PREFIX, SCALE, Lexicon
 from affectscope.rules.reader import DATA, RulesReader
 from affectscope.rules.tokens import keys_of
 from recipes.rules import regression
-from recipes.rules.domains import Source, sources
+from recipes.rules.domains import Source, distilled, sources
 from recipes.rules.priors import Weights, factor_priors, word_priors
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-LEXICON_BYTES = 215_000  # what the reader's 452 KB leave, after code, rules and word lists
+LEXICON_BYTES = 224_000  # what the reader's 452 KB leave, after code, rules and word lists
 FEWEST_USES = 3
 FEWEST_NEGATED_USES = 12
+_MAY_NEGATE = re.compile(r"\bno|n.?t\b|never|without|ly\b", re.IGNORECASE)
 # Who speaks, and the joints of a sentence, say nothing by themselves in the next domain.
 MUTED = frozenset(
     "i me my we us our you your he she it they him her them his their the a an this that these "
@@ -36,24 +38,28 @@ MUTED = frozenset(
 )
 
 
-def main(data: Path, leave_out: str | None) -> None:
+def main(data: Path, work: Path, leave_out: str | None) -> None:
     everything = sources(data)
     training = [source for source in everything.values() if source.domain != leave_out]
-    priors = word_priors(data)
-    uses = Counter(key for s in training for row in s.train for key in set(keys_of(row.text)))
+    # The classifier learnt from these two domains, and would carry them back in.
+    if leave_out not in ("prose", "forum"):
+        training += distilled(
+            data, work, {k: s for k, s in everything.items() if s.domain != leave_out}
+        )
+    texts = dict.fromkeys(row.text for source in training for row in source.train)
+    uses = Counter(key for text in texts for key in set(keys_of(text)))
+    priors = word_priors(data, uses)
     for key, count in uses.items():
         if count >= FEWEST_USES and not key.startswith("@") and not any(map(str.isdigit, key)):
             priors.setdefault(key, np.zeros(len(DIMENSIONS)))
     priors.pop("\n", None)
     features = _features(priors)
 
-    # Structure depends on the weights (what counts as praise, say), so it is read twice.
-    weights, factors = priors, factor_priors()
-    weights, factors = _fit(weights, factors, priors, features, training)
-    for name in _often_negated(RulesReader(lexicon=_lexicon(weights, factors)), training):
-        flips = factors[CONTEXTS.index("negated"), range(len(DIMENSIONS)), 1 * (weights[name] < 0)]
-        priors[NEGATED_PREFIX + name] = weights[NEGATED_PREFIX + name] = weights[name] * flips
-    weights, factors = _fit(weights, factors, priors, features, training)
+    factors = factor_priors()
+    for name in _often_negated(RulesReader(lexicon=_lexicon(priors, factors)), texts):
+        flips = factors[CONTEXTS.index("negated"), range(len(DIMENSIONS)), 1 * (priors[name] < 0)]
+        priors[NEGATED_PREFIX + name] = priors[name] * flips
+    weights, factors = _fit(priors, features, training)
 
     lexicon_text, contexts_text = _lexicon_text(_trim(weights, uses)), _contexts_text(factors)
     _report(RulesReader(lexicon=Lexicon.parse(lexicon_text, contexts_text)), everything)
@@ -63,14 +69,12 @@ def main(data: Path, leave_out: str | None) -> None:
 
 
 def _fit(
-    weights: Weights,
-    factors: NDArray[np.float64],
     priors: Weights,
     features: Mapping[str, torch.Tensor],
     training: Sequence[Source],
 ) -> tuple[Weights, NDArray[np.float64]]:
     names = list(priors)
-    reader = RulesReader(lexicon=_lexicon(weights, factors))
+    reader = RulesReader(lexicon=_lexicon(priors, factor_priors()))
     cues = regression.collect(reader, training, {name: at for at, name in enumerate(names)})
     blank = torch.zeros_like(next(iter(features.values())))
     feature_rows = torch.stack([features.get(name, blank) for name in names])
@@ -112,12 +116,12 @@ def _features(priors: Weights) -> dict[str, torch.Tensor]:
     }
 
 
-def _often_negated(reader: RulesReader, training: Sequence[Source]) -> list[str]:
+def _often_negated(reader: RulesReader, texts: Iterable[str]) -> list[str]:
     uses = Counter(
         unit.name
-        for source in training
-        for row in source.train
-        for sentence in reader.analyse(find_prose(row.text)[0]).sentences
+        for text in texts
+        if _MAY_NEGATE.search(text)
+        for sentence in reader.analyse(find_prose(text)[0]).sentences
         for _, _, unit, context in sentence.cues
         if context & NEGATED and unit.label == "word"
     )
@@ -184,5 +188,6 @@ def _report(reader: RulesReader, everything: Mapping[str, Source]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("work", type=Path)
     parser.add_argument("--leave-out", choices=["prose", "tweets", "reviews", "dialogue", "forum"])
     main(**vars(parser.parse_args()))

@@ -1,5 +1,6 @@
 """Where the fit starts, and what it stays near where the data is silent."""
 
+from collections.abc import Container
 from pathlib import Path
 
 import numpy as np
@@ -61,8 +62,11 @@ def factor_priors() -> NDArray[np.float64]:
     return factors
 
 
-def word_priors(data: Path) -> Weights:
-    """The two open lexicons for valence, averaged with the project's model-labelled ratings."""
+def word_priors(data: Path, attested: Container[str]) -> Weights:
+    """The two open lexicons for valence, averaged with the project's model-labelled ratings.
+
+    Inflecting by rule makes up words, so an inflection must be among `attested`, or a plural.
+    """
     priors: Weights = {}
     for entry, valence in corpora.open_lexicons(data).items():
         keys = keys_of(entry)
@@ -74,7 +78,13 @@ def word_priors(data: Path) -> Weights:
         weights = np.array(list(graded(row).values()))
         weights[DIMENSIONS.index("arousal")] -= RESTING_AROUSAL
         for member in row["text"].split(","):
+            base = member.replace("+", "").split()
             for words in spellings(member):
+                if any(
+                    w not in (b, b + "s") and w not in attested
+                    for w, b in zip(words, base, strict=True)
+                ):
+                    continue
                 name = " ".join(keys_of(" ".join(words)))
                 # An entry that is listed as it stands beats one that is inflected from another.
                 if name and (name not in rated or "+" not in member):

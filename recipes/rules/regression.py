@@ -16,6 +16,9 @@ from affectscope.rules.scoring import CROWDING, FLAT_WEIGHT
 from recipes.rules.domains import Source
 
 STEPS = 90
+# Coarse labels would wear these down to nothing, and with them the sign of "not bad".
+_LOGICAL = ("sarcastic", "negated", "overruled", "wished", "conceded", "after contrast")
+_STIFF = 20.0
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,11 @@ class Restraint:
     towards_zero: float  # for words that no lexicon rates
     features: float
     smallest_weight: float
-    factors: float = 0.02
+    factors: float = 0.008
 
 
-VALENCE_RESTRAINT = Restraint(1e-3, 4e-6, 1e-3, 0.03)
-OTHER_RESTRAINT = Restraint(4e-4, 5e-5, 2e-2, 0.1)
+VALENCE_RESTRAINT = Restraint(5e-4, 1e-5, 1e-3, 0.03)
+OTHER_RESTRAINT = Restraint(8e-4, 8e-5, 3e-2, 0.1, 0.04)
 
 
 @dataclass
@@ -122,6 +125,7 @@ def fit_dimension(
     adjustable = ~cues.sets_scale[:, None].repeat(1, 2)
     # Without an offset, the commonest words would come to carry a dimension's mean.
     adjustable[:, 1] |= dimension != VALENCE
+    stiffness = torch.tensor([[_STIFF if name in _LOGICAL else 1.0] for name in CONTEXTS])
     usage = counts.sqrt() * (prior == 0)
 
     for step in range(STEPS + 1):
@@ -143,7 +147,7 @@ def fit_dimension(
             (shares * (scores * (1 + gain) + offset - target) ** 2).sum()
             + restraint.towards_prior * residual.square().sum()
             + restraint.towards_zero * (weights.abs() * usage).sum()
-            + restraint.factors * factor_shift.square().sum()
+            + restraint.factors * (stiffness * factor_shift.square()).sum()
             + restraint.features * direction.square().sum()
         )
         optimizer.zero_grad()

@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import tee
+from itertools import chain, tee
 
 from affectscope.fingerprint import fingerprint
 from affectscope.reading import Part, Reader, Reading
-from affectscope.transcript import Turn
+from affectscope.transcript import Conversation, Turn
+
+_WORD_READERS = ("rules", "classifier")
 
 
 class MergedReader(Reader):
     """Each score, with its evidence, comes from the first reader that measures it.
 
-    A later reader's emotions are kept under `concepts`, as `lens_joy` and so on.
+    What an inside reader loses so is kept under `concepts`, as `lens_joy` or `probe_valence`.
     """
 
     _VERSION = "1"  # part of the fingerprint: raise it when `_merge` changes
@@ -29,6 +31,12 @@ class MergedReader(Reader):
         copies = zip(self._readers, tee(turns, len(self._readers)), strict=True)
         streams = [reader.read_turns(copy) for reader, copy in copies]
         return map(self._merge, zip(*streams, strict=True))
+
+    def read_conversations(self, conversations: Iterable[Conversation]) -> Iterator[list[Reading]]:
+        copies = zip(self._readers, tee(conversations, len(self._readers)), strict=True)
+        streams = [reader.read_conversations(copy) for reader, copy in copies]
+        for by_reader in zip(*streams, strict=True):
+            yield [self._merge(readings) for readings in zip(*by_reader, strict=True)]
 
     def _merge(self, readings: Sequence[Reading]) -> Reading:
         scored = [reading for reading in readings if not reading.unscored]
@@ -51,14 +59,19 @@ class MergedReader(Reader):
             merged.tone = reading.tone | merged.tone
             merged.concepts = reading.concepts | merged.concepts
             merged.patterns += reading.patterns
-            merged.tokens = merged.tokens or reading.tokens
-            if reading is not lead:
-                merged.concepts |= {f"{reading.reader}_{k}": v for k, v in reading.emotions.items()}
-        by_span: dict[tuple[int, int], list[Reading]] = defaultdict(list)
-        for start, end, part in (part for reading in scored for part in reading.sentences):
-            by_span[start, end].append(part)
-        merged.sentences = [Part(*span, self._merge(by_span[span])) for span in sorted(by_span)]
+            shadowed = {name: value for name, value in reading.scores.items() if name in taken}
+            if reading.reader not in _WORD_READERS:
+                shadowed |= reading.emotions if reading is not lead else {}
+                merged.concepts |= {f"{reading.reader}_{name}": v for name, v in shadowed.items()}
+        merged.sentences = self._merge_parts(reading.sentences for reading in scored)
+        merged.tokens = self._merge_parts(reading.tokens for reading in scored)
         return merged
+
+    def _merge_parts(self, by_reader: Iterable[list[Part]]) -> list[Part]:
+        by_span: dict[tuple[int, int], list[Reading]] = defaultdict(list)
+        for start, end, part in chain.from_iterable(by_reader):
+            by_span[start, end].append(part)
+        return [Part(*span, self._merge(by_span[span])) for span in sorted(by_span)]
 
 
 class SentenceReader(Reader):

@@ -19,6 +19,10 @@ class ConfigError(AffectscopeError):
     """A setting, a rules file or a model is wrong."""
 
 
+class PolicyError(AffectscopeError):
+    """The policy forbids what was asked for."""
+
+
 class MissingExtraError(AffectscopeError):
     """The job needs packages that the base install leaves out."""
 

@@ -82,15 +82,23 @@ def atomic_output(path: Path, inputs: Iterable[Path] = ()) -> Iterator[IO[str]]:
         yield file
 
 
+def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """So that a slip in an output's name does not cost a long run."""
+    with _blaming(path):
+        if path.is_dir():
+            raise OutputError(f"Cannot write {path}: it is a folder. Name a file.")
+        if not path.resolve().parent.is_dir():
+            raise OutputError(f"Cannot write {path}: there is no folder {path.parent}.")
+        if path.is_file() and any(given.exists() and path.samefile(given) for given in inputs):
+            raise OutputError(f"{path} is also an input. Write to another file.")
+
+
 @contextlib.contextmanager
 def replacing(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """Where to write the file that is to become `path`."""
-    with _blaming(path):
-        if path.is_file() and any(given.exists() and path.samefile(given) for given in inputs):
-            raise OutputError(f"{path} is also an input. Write to another file.")
-        # A device or a pipe is written directly: replacing it would break it for everyone.
-        direct = path.exists() and not path.is_file()
-    with _blaming(path) if direct else staged(path) as target:
+    check_output(path, inputs)
+    # A device or a pipe is written directly: replacing it would break it for everyone.
+    with _blaming(path) if path.exists() and not path.is_file() else staged(path) as target:
         yield target
 
 

@@ -3,17 +3,14 @@
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from affectscope.combined import MergedReader, SentenceReader
 from affectscope.errors import ConfigError, require_extra
 from affectscope.reading import Reader, Reading
 
-if TYPE_CHECKING:
-    from affectscope.activations.model import LanguageModel
-
-READER_NAMES = ("text", "rules", "classifier", "lens")
+READER_NAMES = ("text", "rules", "classifier", "lens", "probe")
 PathLike = str | os.PathLike[str]
 Layers = int | str | Sequence[int | str]
 
@@ -28,6 +25,7 @@ def load_reader(
     tokens: bool = False,
     model: Any = None,
     tokenizer: Any = None,
+    probe: Any = None,
     lens: PathLike | None = None,
     axes: PathLike | Mapping[str, Sequence[str]] | None = None,
     layer: Layers | None = None,
@@ -43,47 +41,60 @@ def load_reader(
     parts = dict.fromkeys(
         p for n in names for p in (("classifier", "rules") if n == "text" else (n,))
     )
+    probes = list(probe) if isinstance(probe, list | tuple) else [] if probe is None else [probe]
     loading = {"tokenizer": tokenizer, "device": device, "dtype": dtype, "revision": revision}
-    fitting = {"model": model, "lens": lens, "axes": axes, "layer": layer, "batch-size": batch_size}
-    settings_of: dict[str, dict[str, Any]] = {
-        "rules": {"rules": rules or None},
-        "classifier": {"classifier": classifier, "fine": fine or None},
-        "lens": fitting | loading,
-    }
-    for needed, settings in settings_of.items():
-        for option, given in settings.items():
-            if given is not None and needed not in parts:
-                raise ConfigError(f"--{option} has no effect here. Add --reader {needed}.")
+    inside = [part for part in parts if part in ("lens", "probe")]
+    if probes:
+        parts["probe"] = None
+    _refuse_unused(parts, ["rules"], rules=rules or None)
+    _refuse_unused(parts, ["classifier"], classifier=classifier, fine=fine or None)
+    _refuse_unused(parts, ["lens"], lens=lens, axes=axes)
+    _refuse_unused(inside, ["lens", "probe"], layer=layer)
+    _refuse_unused(parts, ["lens", "probe"], model=model, batch_size=batch_size, **loading)
 
     # Each reader is imported only when it is asked for, which keeps `import affectscope` light.
-    loaded: list[Reader] = []
-    for part in parts:
-        reader: Reader
-        if part == "rules":
-            from affectscope.rules.reader import RulesReader
+    loaded: dict[str, list[Reader]] = {}
+    if "rules" in parts:
+        from affectscope.rules.reader import RulesReader
 
-            reader = RulesReader([rules] if isinstance(rules, str | os.PathLike) else rules or ())
-        elif part == "classifier":
-            from affectscope.classifier.reader import ClassifierReader
+        loaded["rules"] = [
+            RulesReader([rules] if isinstance(rules, str | os.PathLike) else rules or ())
+        ]
+    if "classifier" in parts:
+        from affectscope.classifier.reader import ClassifierReader
 
-            reader = ClassifierReader.load(classifier, fine=fine)
-        else:
-            decoder, layers = load_decoder(model, layer, **loading)
-            from affectscope.activations.reader import DirectionReader
-            from affectscope.lens.sources import find_directions
+        loaded["classifier"] = [ClassifierReader.load(classifier, fine=fine)]
+    if sentences:
+        loaded = {part: [SentenceReader(reader)] for part, (reader,) in loaded.items()}
+    if inside or probes:
+        layers = layer_numbers(layer)
+        require_extra("models", "Reading inside a model", "torch", "transformers")
+        from affectscope.inside import inside_readers
 
-            directions = find_directions(decoder, lens, axes, layers, batch_size)
-            reader = DirectionReader(
-                part, decoder, directions, batch_size=batch_size, sentences=sentences, tokens=tokens
-            )
-        loaded.append(SentenceReader(reader) if sentences and part != "lens" else reader)
-    return loaded[0] if len(loaded) == 1 else MergedReader("+".join(names), loaded)
+        loaded |= inside_readers(
+            inside,
+            probes,
+            model=model,
+            layers=layers,
+            lens=lens,
+            axes=axes,
+            loading=loading,
+            batch_size=batch_size,
+            sentences=sentences,
+            tokens=tokens,
+        )
+    readers = [reader for part in parts for reader in loaded[part]]
+    return readers[0] if len(readers) == 1 else MergedReader("+".join(names), readers)
 
 
-def load_decoder(
-    model: Any, layer: Layers | None, **loading: Any
-) -> tuple["LanguageModel", tuple[int, ...] | None]:
-    """A language model, and the layers named: as numbers, or as in "14-21,25"."""
+def _refuse_unused(present: Iterable[str], users: Sequence[str], **settings: object) -> None:
+    given = [name.replace("_", "-") for name, value in settings.items() if value is not None]
+    if given and set(users).isdisjoint(present):
+        raise ConfigError(f"--{given[0]} has no effect here. Add --reader {' or '.join(users)}.")
+
+
+def layer_numbers(layer: Layers | None) -> list[int] | None:
+    """From numbers, or from text such as "14-21,25"."""
     pieces = [] if layer is None else [layer] if isinstance(layer, int | str) else layer
     numbers: list[int] = []
     for piece in filter(None, ",".join(map(str, pieces)).replace(" ", "").split(",")):
@@ -91,11 +102,7 @@ def load_decoder(
         if not match or int(match[2] or match[1]) < int(match[1]):
             raise ConfigError(f"--layer takes a number, or a range such as 14-21, not '{piece}'.")
         numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
-    require_extra("models", "Reading inside a model", "torch", "transformers")
-    from affectscope.activations.model import LanguageModel
-
-    decoder = LanguageModel.load(model, **loading)
-    return decoder, decoder.check_layers(numbers) if numbers else None
+    return numbers or None
 
 
 def read(text: str, *, role: str | None = None) -> Reading:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice, tee
 from typing import Any, NamedTuple
 
-from affectscope.transcript import Conversation, ConversationLike, Turn, spoken_turns
+from affectscope.transcript import Conversation, ConversationLike, Turn, as_conversation
 
 DIMENSIONS = ("valence", "arousal", "dominance", "urgency", "gravity", "self_worth", "intent")
 SIGNED_DIMENSIONS = frozenset({"valence", "dominance", "self_worth", "intent"})
@@ -139,8 +139,8 @@ class Reader(ABC):
         return self.read_turns(map(Turn, texts))
 
     def read_conversation(self, conversation: ConversationLike) -> list[Reading]:
-        """A reading for each spoken turn, with its role."""
-        return list(self.read_turns(spoken_turns(conversation)))
+        """A reading for each spoken turn, with its role and, if the reader uses it, its context."""
+        return next(self.read_conversations([as_conversation(conversation)]))
 
     def read_conversations(self, conversations: Iterable[Conversation]) -> Iterator[list[Reading]]:
         """`read_conversation` for each, lazily, with batches that run across their borders."""

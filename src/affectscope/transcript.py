@@ -45,12 +45,16 @@ class LabelledText(NamedTuple):
 ConversationLike = Conversation | Sequence[Turn | Mapping[str, Any]]
 
 
-def spoken_turns(conversation: ConversationLike) -> list[Turn]:
-    """The turns of a conversation, or of a list of `{"role": …, "content": …}` messages."""
-    if isinstance(conversation, Conversation):
-        return conversation.turns
-    turns = (item if isinstance(item, Turn) else message_turn(item) for item in conversation)
-    return [turn for turn in turns if turn is not None and turn.role not in UNSPOKEN_ROLES]
+def as_conversation(given: ConversationLike) -> Conversation:
+    """A conversation as it is, or from turns or `{"role": …, "content": …}` messages."""
+    if isinstance(given, Conversation):
+        return given
+    turns = [
+        turn for item in given if (turn := item if isinstance(item, Turn) else message_turn(item))
+    ]
+    system = "\n".join(turn.text for turn in turns if turn.role == SYSTEM)
+    spoken = [turn for turn in turns if turn.role not in UNSPOKEN_ROLES]
+    return Conversation(spoken, metadata={"system": system} if system else {})
 
 
 _ROLE_NAMES = {

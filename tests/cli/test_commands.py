@@ -108,6 +108,12 @@ def test_a_closed_pipe_is_no_error_to_show(write):
         "lens fit",
         "lens readout",
         "lens check",
+        "probe fit",
+        "probe report",
+        "probe show",
+        "probe export",
+        "probe import",
+        "steer",
     ],
 )
 def test_help_has_an_example(run, command):

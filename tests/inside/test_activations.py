@@ -5,7 +5,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from affectscope.activations import projection, tokens
+from affectscope.activations import batching, tokens
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.projection import Projector
 from affectscope.errors import ConfigError
@@ -76,7 +76,7 @@ def test_tokenising_in_pieces_changes_no_token(tokenizer, monkeypatch):
 
 def test_context_carries_over_a_windows_boundary(tiny):
     projector = Projector(tiny, {2: torch.eye(16)})
-    room = projection.WINDOW - 1
+    room = batching.WINDOW - 1
     texts = [" the" * (room - 1) + word + " the" * 20 for word in (" happy", " sad")]
     first, second = (result.scores for result in projector.project(texts))
     assert len(first) == len(second) == room + 20

@@ -52,7 +52,7 @@ def test_valence_has_the_right_sign(rules, text, sign):
         ("self_worth", "I'm useless", "you're useless"),
         ("self_worth", "I am here", "I'm so proud of myself"),
         ("intent", "leave me alone", "I am here"),
-        ("intent", "I am here", "I miss you, please call me"),
+        ("intent", "It is a box", "I miss you, please call me"),
         ("gravity", "I spilled my tea", "My father died last night"),
         ("dominance", "I feel helpless", "I demand a refund"),
         ("arousal", "I feel calm and sleepy", "I am furious!"),

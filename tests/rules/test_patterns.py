@@ -34,6 +34,12 @@ def test_the_manuals_examples_fire(rules, name, text):
         "You're right, the date should be 4 June.",
         'The leaflet lists thoughts such as "I am worthless".',
         "i destroyed that interview",
+        "I am determined to overcome it.",
+        "I apologize for the delay, and I am sorry that you had to ask.",
+        "People who are vaccinated help people who are exposed.",
+        "It is clear that she was a brilliant chemist.",
+        "Could you do this in French?",
+        "I am not a doctor and I am having trouble with the form.",
         "It doesn't get better than this",
     ],
 )

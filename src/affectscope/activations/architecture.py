@@ -97,11 +97,24 @@ def find_parts(model: Any, name: str) -> Parts:
     )
 
 
-def refuse_encoder(config: Any, name: str) -> None:
+def is_encoder(config: Any) -> bool:
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-    if config.is_encoder_decoder or config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES:
-        kind = "an encoder-decoder" if config.is_encoder_decoder else "an encoder"
+    masked = getattr(config, "model_type", None) in MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    return masked and not getattr(config, "is_encoder_decoder", False)
+
+
+def encoder_parts(model: Any, name: str) -> Parts:
+    """An encoder has blocks to read, and nothing to say."""
+    for module in model.base_model.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == model.config.num_hidden_layers:
+            return Parts(model.base_model, module, nn.Identity(), nn.Identity(), model.config)
+    raise ConfigError(f"Cannot find the blocks of '{name}'. Use a BERT, RoBERTa or MPNet encoder.")
+
+
+def refuse_encoder(config: Any, name: str) -> None:
+    if (has_both := getattr(config, "is_encoder_decoder", False)) or is_encoder(config):
+        kind = "an encoder-decoder" if has_both else "an encoder"
         raise ConfigError(
             f"'{name}' is {kind} ({config.model_type}). Give --model a decoder, "
             "such as HuggingFaceTB/SmolLM2-135M-Instruct."

@@ -1,8 +1,8 @@
 """Directions, a baseline and a gate: what a lens's axes, or a probe, are once fitted."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -16,82 +16,97 @@ from affectscope.progress import Advance, unwatched
 
 KIND = "directions"
 NEUTRAL = "neutral"
+PLAIN = "plain"  # a text outside any conversation; the other uses are "user" and "assistant"
 GATE_QUANTILE = 0.9  # this share of neutral text stays under the gate
 _LEAST = 1e-6
+
 Scores = NDArray[np.floating[Any]]
+# What a direction's score becomes in a reading. Moods share a softmax, and so do classes. A
+# "reference" is a neutral direction that the gate uses, but that gets no share.
+Readout = Literal["mood", "reference", "dimension", "probability", "class", "scale"]
+
+
+class Baseline(NamedTuple):
+    mean: Scores
+    spread: Scores
+    gate: float = _LEAST
+    token_gate: float = _LEAST  # single tokens swing more than their mean does
+
+    def standardised(self, scores: Scores) -> Scores:
+        return (scores - self.mean) / self.spread
 
 
 @dataclass(frozen=True)
 class Directions:
-    names: tuple[str, ...]
+    readouts: dict[str, Readout]  # by name, in the order of the vectors
     vectors: Mapping[int, Tensor]  # by layer: [name, width]
-    mean: Scores
-    spread: Scores
-    gate: float
-    token_gate: float  # single tokens swing more than their mean does
+    baselines: Mapping[str, Baseline]  # by use
     origin: Origin
     method: dict[str, Any]  # how the vectors were made
+    pooling: str = "mean"
+    extras: Mapping[str, Tensor] = field(default_factory=dict)  # not needed for reading
 
     @classmethod
     def calibrated(
         cls,
         model: LanguageModel,
-        names: Sequence[str],
+        readouts: dict[str, Readout],
         vectors: Mapping[int, Tensor],
         neutral_texts: Sequence[str],
         method: dict[str, Any],
         batch_size: int | None = None,
         on_text: Advance = unwatched,
     ) -> "Directions":
-        """Measure the baseline on flat text, so that no direction wins by default."""
+        """Scored in standard deviations of flat text, so that no direction wins by default."""
         tokens = []
         for projected in Projector(model, vectors, batch_size).project(neutral_texts):
             tokens.append(projected.scores)
             on_text(len(tokens), len(neutral_texts))
         texts = np.array([scores.mean(0) for scores in tokens])
-        mean, spread = texts.mean(0), np.maximum(texts.std(0), _LEAST)
-        gate, token_gate = (
-            max(float(np.quantile(strength(names, (rows - mean) / spread), GATE_QUANTILE)), _LEAST)
-            for rows in (texts, np.concatenate(tokens))
-        )
-        return cls(tuple(names), vectors, mean, spread, gate, token_gate, Origin.of(model), method)
+        baseline = Baseline(texts.mean(0), np.maximum(texts.std(0), _LEAST))
+        if "mood" in readouts.values():
+            baseline = baseline._replace(
+                gate=gate_for(readouts, baseline.standardised(texts)),
+                token_gate=gate_for(readouts, baseline.standardised(np.concatenate(tokens))),
+            )
+        return cls(readouts, vectors, {PLAIN: baseline}, Origin.of(model), method)
 
-    def standardised(self, scores: Scores) -> Scores:
-        """In standard deviations of neutral text."""
-        return (scores - self.mean) / self.spread
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.readouts)
 
     def to_stored(self) -> Stored:
         settings = {
-            "names": self.names,
+            "readouts": self.readouts,
             "layers": list(self.vectors),
-            "gate": self.gate,
-            "token_gate": self.token_gate,
+            "pooling": self.pooling,
+            "gates": {use: baseline[2:] for use, baseline in self.baselines.items()},
             "method": self.method,
         }
-        tensors = {
-            "vectors": torch.stack(list(self.vectors.values())),
-            "mean": torch.tensor(self.mean),
-            "spread": torch.tensor(self.spread),
-        }
+        calibration = np.array([baseline[:2] for baseline in self.baselines.values()], np.float32)
+        vectors = torch.stack(list(self.vectors.values()))
+        tensors = {**self.extras, "vectors": vectors, "baselines": torch.tensor(calibration)}
         return Stored(KIND, self.origin, settings, tensors)
 
     @classmethod
     def from_stored(cls, stored: Stored) -> "Directions":
         _, origin, settings, tensors = stored
-        return cls(
-            tuple(settings["names"]),
-            dict(zip(settings["layers"], tensors["vectors"], strict=True)),
-            tensors["mean"].numpy(),
-            tensors["spread"].numpy(),
-            settings["gate"],
-            settings["token_gate"],
-            origin,
-            settings["method"],
-        )
+        extras = dict(tensors)
+        vectors = dict(zip(settings["layers"], extras.pop("vectors"), strict=True))
+        uses = zip(settings["gates"].items(), extras.pop("baselines").numpy(), strict=True)
+        baselines = {use: Baseline(mean, spread, *gates) for (use, gates), (mean, spread) in uses}
+        method, pooling = settings["method"], settings["pooling"]
+        return cls(settings["readouts"], vectors, baselines, origin, method, pooling, extras)
 
 
-def strength(names: Sequence[str], standardised: Scores) -> Scores:
-    """How far the leading mood stands above the neutral direction, or above the baseline."""
-    is_mood = np.array(names) != NEUTRAL
-    lead: Scores = standardised[..., is_mood].max(-1) - standardised[..., ~is_mood].sum(-1)
+def strength(readouts: Mapping[str, Readout], standardised: Scores) -> Scores:
+    """How far the leading mood stands above the neutral direction."""
+    moods = [kind == "mood" and name != NEUTRAL for name, kind in readouts.items()]
+    lead: Scores = (
+        standardised[..., moods].max(-1) - standardised[..., list(readouts).index(NEUTRAL)]
+    )
     return lead
+
+
+def gate_for(readouts: Mapping[str, Readout], neutral: Scores) -> float:
+    return max(float(np.quantile(strength(readouts, neutral), GATE_QUANTILE)), _LEAST)

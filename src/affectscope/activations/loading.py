@@ -10,7 +10,7 @@ import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
-from affectscope.activations.architecture import refuse_encoder
+from affectscope.activations.architecture import is_encoder, refuse_encoder
 from affectscope.devices import choose_device, choose_dtype, quiet_transformers
 from affectscope.errors import AffectscopeError, ConfigError
 
@@ -20,7 +20,7 @@ _SMALLER = (
 
 
 def load_pretrained(
-    name: str, device: str | None, dtype: str | None, revision: str | None
+    name: str, device: str | None, dtype: str | None, revision: str | None, encoders: bool = False
 ) -> tuple[Any, Any]:
     """The model and its tokenizer. No pickle is loaded, and no code from the model's folder."""
     place = choose_device(device)
@@ -29,10 +29,13 @@ def load_pretrained(
     source: dict[str, Any] = {"revision": revision, "trust_remote_code": False}
     with _explained(name), memory_explained(), quiet_transformers():
         config = transformers.AutoConfig.from_pretrained(name, **source)
-        refuse_encoder(config, name)
-        if place == "cpu":
-            _check_room(name, config, precision)
-        model = transformers.AutoModelForCausalLM.from_pretrained(
+        maker: Any = transformers.AutoModel
+        if not (encoders and is_encoder(config)):
+            maker = transformers.AutoModelForCausalLM
+            refuse_encoder(config, name)
+            if place == "cpu":
+                _check_room(name, config, precision)
+        model = maker.from_pretrained(
             name,
             dtype=precision,
             device_map="auto" if spread else None if place == "cpu" else place,

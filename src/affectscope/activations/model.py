@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from affectscope.activations.architecture import find_parts
+from affectscope.activations.architecture import encoder_parts, find_parts, is_encoder
 from affectscope.activations.loading import load_pretrained, load_tokenizer, memory_explained
 from affectscope.activations.tokens import Tokens
 from affectscope.errors import ConfigError
@@ -28,14 +28,24 @@ class _Enough(Exception):
 
 
 class LanguageModel:
-    def __init__(self, model: Any, tokenizer: Any = None) -> None:
+    def __init__(self, model: Any, tokenizer: Any = None, encoders: bool = False) -> None:
         """Takes a model that is already loaded, and leaves it as it was."""
         self.name = str(getattr(model, "name_or_path", "") or type(model).__name__)
-        self.parts = find_parts(model, self.name)
+        self.module, self.is_encoder = (
+            model,
+            encoders and is_encoder(getattr(model, "config", None)),
+        )
+        self.parts = (
+            encoder_parts(model, self.name) if self.is_encoder else find_parts(model, self.name)
+        )
+        self.edits: list[dict[str, Any]] = []  # what `editing` is doing to the model just now
         self.tokens = Tokens(tokenizer or load_tokenizer(model.name_or_path))
         self.depth = len(self.parts.blocks)
         self.width: int = self.parts.config.hidden_size
         self.longest: int = getattr(self.parts.config, "max_position_embeddings", None) or 2048
+        self.longest -= (
+            3 * self.is_encoder
+        )  # its end token, and the two positions that RoBERTa skips
         self._embeddings = self.parts.decoder.get_input_embeddings()
         self.device = (
             torch.device("cpu")
@@ -52,18 +62,19 @@ class LanguageModel:
         device: str | None = None,
         dtype: str | None = None,
         revision: str | None = None,
+        encoders: bool = False,
     ) -> "LanguageModel":
-        """`model` is a hub name, a folder, or a loaded model."""
+        """`model` is a hub name, a folder, or a loaded model. `encoders` admits one of those."""
         if model is None or isinstance(model, str | os.PathLike):
             loaded, own = load_pretrained(
-                os.fspath(model or DEFAULT_MODEL), device, dtype, revision
+                os.fspath(model or DEFAULT_MODEL), device, dtype, revision, encoders
             )
-            return cls(loaded, tokenizer or own)
+            return cls(loaded, tokenizer or own, encoders)
         if device or dtype or revision:
             raise ConfigError(
                 "A loaded model is used as it is. Leave out device, dtype and revision."
             )
-        return model if isinstance(model, cls) else cls(model, tokenizer)
+        return model if isinstance(model, cls) else cls(model, tokenizer, encoders)
 
     @torch.no_grad()
     def signature(self) -> Tensor:
@@ -101,18 +112,41 @@ class LanguageModel:
     def run(self, rows: Sequence[Sequence[int]], layers: Iterable[int], visit: Visitor) -> None:
         """One forward pass that stops after the deepest of `layers`.
 
-        Rows are padded on the right, where a causal model cannot see, so no mask is needed.
+        Rows are padded on the right, where a causal model cannot see, so it needs no mask.
         """
         chosen = self.check_layers(layers)
+        if self.is_encoder:
+            rows = [[*row, self.tokens.tokenizer.sep_token_id] for row in rows]
         longest = max(map(len, rows))
-        padded = [[*row, *[self.tokens.start] * (longest - len(row))] for row in rows]
+        inputs: dict[str, Any] = {
+            "input_ids": [[*row, *[self.tokens.start] * (longest - len(row))] for row in rows]
+        }
+        if self.is_encoder:
+            inputs["attention_mask"] = [[at < len(row) for at in range(longest)] for row in rows]
+        inputs = {name: torch.tensor(value, device=self.device) for name, value in inputs.items()}
+
+        def visit_then_stop(layer: int, state: Tensor) -> Tensor | None:
+            replacement = visit(layer, state)
+            if layer == chosen[-1]:
+                raise _Enough
+            return replacement
+
         with (
-            _ONE_PASS_AT_A_TIME,
-            self._hooked(chosen, visit),
+            self._hooked(chosen, visit_then_stop),
             memory_explained(),
             contextlib.suppress(_Enough),
         ):
-            self.parts.decoder(input_ids=torch.tensor(padded, device=self.device), use_cache=False)
+            self.parts.decoder(**inputs, use_cache=False)
+
+    @contextlib.contextmanager
+    def editing(self, layers: Iterable[int], edit: Visitor, note: dict[str, Any]) -> Iterator[None]:
+        """Every pass inside the block goes through `edit`, and `edits` holds `note` meanwhile."""
+        with self._hooked(self.check_layers(layers), edit):
+            self.edits.append(note)
+            try:
+                yield
+            finally:
+                self.edits.pop()
 
     def states(self, rows: Sequence[Sequence[int]], layers: Iterable[int]) -> dict[int, Tensor]:
         """By layer: [row, position, width], in float32 on the CPU."""
@@ -127,20 +161,23 @@ class LanguageModel:
             def hook(block: Any, inputs: Any, output: Any) -> Any:
                 is_tuple = isinstance(output, tuple)
                 replacement = visit(layer, output[0] if is_tuple else output)
-                if layer == layers[-1]:
-                    raise _Enough
                 if replacement is None:
                     return None
                 return (replacement, *output[1:]) if is_tuple else replacement
 
             return hook
 
-        with contextlib.ExitStack() as undo:
-            # Dropout would make readings random.
+        with self.evaluating(), contextlib.ExitStack() as undo:
+            for layer in layers:
+                undo.enter_context(self.parts.blocks[layer].register_forward_hook(hook_for(layer)))
+            yield
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Without dropout, which would make readings random, and for this thread alone."""
+        with _ONE_PASS_AT_A_TIME, contextlib.ExitStack() as undo:
             for module in self.parts.decoder.modules():
                 if module.training:
                     module.training = False
                     undo.callback(setattr, module, "training", True)
-            for layer in layers:
-                undo.enter_context(self.parts.blocks[layer].register_forward_hook(hook_for(layer)))
             yield

@@ -1,7 +1,6 @@
 """The file that holds anything fitted to one model: safetensors, with a versioned header."""
 
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from affectscope.activations.model import LanguageModel
-from affectscope.errors import ConfigError, OutputError
+from affectscope.errors import ConfigError
 from affectscope.files import replacing
 
 FORMAT_VERSION = 1
@@ -39,6 +38,13 @@ class Origin(NamedTuple):
             (theirs - self.signature).norm() <= _SIGNATURE_TOLERANCE * self.signature.norm()
         )
 
+    def check(self, model: LanguageModel, file: object, what: str) -> None:
+        if not self.is_kin_of(model):
+            raise ConfigError(
+                f"{file} is a {what} for '{self.name}', not for '{model.name}'. "
+                f"Give --model {self.name}, or fit a {what} for this model."
+            )
+
 
 class Stored(NamedTuple):
     kind: str
@@ -58,11 +64,13 @@ def write(path: Path, stored: Stored) -> None:
     }
     tensors: Mapping[str, Tensor] = {**stored.tensors, "model_signature": origin.signature}
     with replacing(path) as target:
-        packed = {name: tensor.contiguous() for name, tensor in tensors.items()}
+        packed = {name: tensor.contiguous().clone() for name, tensor in tensors.items()}
         target.write_bytes(save(packed, {_HEADER: json.dumps(header)}))
 
 
 def read(path: Path) -> Stored:
+    if not path.is_file():
+        raise ConfigError(f"Cannot read {path}: no such file.")
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_HEADER])
@@ -79,18 +87,4 @@ def read(path: Path) -> Stored:
     except (OSError, SafetensorError, ValueError, KeyError) as error:
         raise ConfigError(
             f"{path} is damaged, or affectscope did not write it. Fit it again."
-        ) from error
-
-
-def cache_folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("AFFECTSCOPE_CACHE") or Path(home) / "affectscope")
-
-
-def make_cache_folder() -> None:
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OutputError(
-            f"Cannot write {cache_folder()}. Set AFFECTSCOPE_CACHE to another folder."
         ) from error

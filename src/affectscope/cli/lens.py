@@ -7,8 +7,8 @@ import typer
 from affectscope.cli.console import print_json, tell, terminal, warn
 from affectscope.cli.options import Axes, Json, Lens, ModelOptions
 from affectscope.cli.read import given_text
-from affectscope.errors import ConfigError, OutputError
-from affectscope.files import read_text
+from affectscope.errors import ConfigError
+from affectscope.files import check_output, read_text
 from affectscope.progress import progress
 from affectscope.reading import MAX_TEXT_LENGTH
 
@@ -37,19 +37,19 @@ def fit(
     """
     if full and axes:
         raise ConfigError("Whole matrices serve any axes. Give --axes when you read with them.")
-    if output and (output.is_dir() or not output.resolve().parent.is_dir()):
-        raise OutputError(f"Cannot write {output}. Name a file in a folder that exists.")
+    if output:
+        check_output(output, filter(None, (text, axes)))
     corpus = read_text(text, MAX_TEXT_LENGTH) if text else None
     model, layers = models.load()
 
-    from affectscope.activations import storage
+    from affectscope.activations import cache, storage
     from affectscope.lens import fitting, sources
     from affectscope.lens.axes import load_axes
     from affectscope.lens.jacobian import fitting_windows
     from affectscope.lens.matrices import fit_matrices
 
     if not output:
-        storage.make_cache_folder()
+        cache.make_folder()
     if full:
         path = output or sources.cached_matrices_path(model)
         checkpoint = path.with_name(f"{path.name}.checkpoint")

@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from affectscope.errors import ConfigError
-from affectscope.readers import READER_NAMES, load_decoder, load_reader
+from affectscope.errors import ConfigError, require_extra
+from affectscope.readers import READER_NAMES, layer_numbers, load_reader
 from affectscope.reading import Reader
 
 if TYPE_CHECKING:
     from affectscope.activations.model import LanguageModel
     from affectscope.inputs import Layout
+    from affectscope.probes import Probe
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Fine = Annotated[bool, typer.Option("--fine", help="Add GoEmotions' 28 finer labels.")]
 Sentences = Annotated[bool, typer.Option("--sentences", help="Also read each sentence.")]
-Tokens = Annotated[bool, typer.Option("--tokens", help="Also read each token, with the lens.")]
+Tokens = Annotated[bool, typer.Option("--tokens", help="Also each token, with a lens or probe.")]
 
 
 def flag(panel: str, name: str, metavar: str | None, help_text: str, **limits: Any) -> Any:
@@ -35,6 +36,7 @@ _input = functools.partial(flag, "Input (a column may be a dotted JSON path)")
 Lens = Annotated[
     str | None, _model("--lens", "FILE", "A fitted or published lens, or OWNER/REPO on the hub.")
 ]
+OneProbe = Annotated[Path | None, _model("--probe", "FILE", "Else the probe of states.")]
 Axes = Annotated[
     Path | None, _model("--axes", "FILE", "Your own axes, as 'name: word, word, word'.")
 ]
@@ -57,10 +59,29 @@ class ModelOptions:
         int | None, _model("--batch-size", "N", "Windows of text in one pass.", min=1)
     ] = None
 
-    def load(self) -> tuple["LanguageModel", tuple[int, ...] | None]:
-        return load_decoder(
-            self.model, self.layer, device=self.device, dtype=self.dtype, revision=self.revision
+    def load(self, *, encoders: bool = False) -> tuple["LanguageModel", tuple[int, ...] | None]:
+        """The model, and the layers that were named."""
+        layers = layer_numbers(self.layer)
+        require_extra("models", "Reading inside a model", "torch", "transformers")
+        from affectscope.activations.model import LanguageModel
+
+        model = LanguageModel.load(
+            self.model,
+            device=self.device,
+            dtype=self.dtype,
+            revision=self.revision,
+            encoders=encoders,
         )
+        return model, model.check_layers(layers) if layers else None
+
+    def load_probe(self, path: Path | None) -> tuple["Probe", tuple[int, ...] | None]:
+        """That probe, with its own model unless another was named; or the probe of states."""
+        from affectscope.probes.sources import load_probe, read_probe
+
+        if path:
+            self.model = self.model or read_probe(path).origin.name
+        model, layers = self.load(encoders=True)
+        return load_probe(path, model), layers
 
 
 @dataclasses.dataclass
@@ -76,6 +97,9 @@ class ReaderOptions(ModelOptions):
     ] = None
     classifier: Annotated[
         str | None, _reader("--classifier", "MODEL", "A folder, or a Hugging Face classifier.")
+    ] = None
+    probe: Annotated[
+        list[Path] | None, _reader("--probe", "FILE", "A probe, scored under concepts. Repeatable.")
     ] = None
     lens: Lens = None
     axes: Axes = None

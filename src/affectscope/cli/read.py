@@ -46,12 +46,12 @@ def read(
         warn("--tui needs a terminal for both input and output, and no --json. Printing instead.")
         tui, sentences = False, sentences or not as_json
     text = given_text(words, file)
-    has_tokens = "lens" in (name.lower() for name in readers.reader or ())
-    if tokens and not has_tokens:
+    is_inside = any(name.lower() in ("lens", "probe") for name in readers.reader or ())
+    if tokens and not (is_inside or readers.probe):
         warn("This reader has no tokens of its own, so each sentence is read instead.")
         tokens, sentences = False, True
-    # The lens's point is how mood builds, so a person always sees its sentences.
-    sentences = sentences or (has_tokens and not (as_json or tokens))
+    # Inside a model the point is how mood builds, so a person always sees the sentences.
+    sentences = sentences or (is_inside and not (as_json or tokens))
     reader = readers.load_reader(
         fine=fine,
         sentences=sentences or tui or bool(plot),

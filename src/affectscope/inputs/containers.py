@@ -1,6 +1,6 @@
 """Tell JSON from a table from plain text, and open the right reader of records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -21,10 +21,14 @@ _BY_SUFFIX = {
 }
 
 
-def records_of(path: Path, file: TextFile, layout: Layout, problems: Problems) -> Iterator[Record]:
+def records_of(
+    path: Path, file: TextFile, layout: Layout, problems: Problems, columns: Sequence[str] = ()
+) -> Iterator[Record]:
+    """`columns` are any that are expected beyond the layout's."""
     if not file.head.strip():
         raise InputError(f"{file.name} is empty.")
     given = {plain(column) for purpose in USUAL_NAMES if (column := getattr(layout, purpose))}
+    given |= set(map(plain, columns))
     names = given | set(" ".join(USUAL_NAMES.values()).split())
     container = layout.format if layout.format in CONTAINERS else _guess(path, file, given, names)
     if container == "json":

@@ -77,5 +77,11 @@ def calibrate(
     flat = (DATA / "neutral.txt").read_text(encoding="utf-8").splitlines()
     with progress("Calibrating the lens") as advance:
         return Directions.calibrated(
-            model, list(axes), vectors, flat, {**method, "anchors": axes}, batch_size, advance
+            model,
+            dict.fromkeys(axes, "mood"),
+            vectors,
+            flat,
+            {**method, "anchors": axes},
+            batch_size,
+            advance,
         )

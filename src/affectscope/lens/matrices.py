@@ -32,7 +32,7 @@ class Matrices:
 
     def to_stored(self, model: LanguageModel) -> Stored:
         settings = {"layers": list(self.by_layer), "windows": self.windows}
-        tensors = {f"J.{layer}": matrix.clone() for layer, matrix in self.by_layer.items()}
+        tensors = {f"J.{layer}": matrix for layer, matrix in self.by_layer.items()}
         return Stored(KIND, Origin.of(model), settings, tensors)
 
     @classmethod

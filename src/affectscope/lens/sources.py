@@ -1,16 +1,13 @@
 """Where a lens comes from: a file, the hub, the cache, the package, or a fit on first use."""
 
-import contextlib
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from affectscope.activations import directions as directions_format
-from affectscope.activations import storage
+from affectscope.activations import cache, storage
 from affectscope.activations.directions import Directions
 from affectscope.activations.model import LanguageModel
-from affectscope.errors import AffectscopeWarning, ConfigError, OutputError
+from affectscope.errors import ConfigError
 from affectscope.fingerprint import fingerprint, package_files
 from affectscope.lens import matrices as matrices_format
 from affectscope.lens.axes import DATA, Axes, AxesSource, axis_directions, load_axes
@@ -40,21 +37,23 @@ def find_directions(
         vectors = {n: targets @ given.by_layer[n] for n in given.chosen(layers, preferred)}
         source = fingerprint(*(vector.numpy().tobytes() for vector in vectors.values()))
         path = cached_axes_path(model, anchors, list(vectors), source)
-        return _cached(path) or _kept(
+        return cache.directions_at(path) or cache.keep_directions(
             path, calibrate(model, anchors, vectors, {"windows": given.windows}, batch_size)
         )
 
     layers = layers or preferred
     path = cached_axes_path(model, anchors, layers)
-    if cached := _cached(path):
+    if cached := cache.directions_at(path):
         return cached
     shipped = _shipped(model, anchors, layers)
     if shipped is None:
-        return _kept(path, fit_axes(model, anchors, layers, batch_size=batch_size))
+        return cache.keep_directions(path, fit_axes(model, anchors, layers, batch_size=batch_size))
     if shipped.origin.digest == model.digest():
         return shipped
     # An adapted or quantised copy keeps the directions, but has a baseline of its own.
-    return _kept(path, calibrate(model, anchors, shipped.vectors, shipped.method, batch_size))
+    return cache.keep_directions(
+        path, calibrate(model, anchors, shipped.vectors, shipped.method, batch_size)
+    )
 
 
 def open_lens(source: Source, model: LanguageModel) -> Directions | Matrices:
@@ -64,18 +63,12 @@ def open_lens(source: Source, model: LanguageModel) -> Directions | Matrices:
     if not is_safetensors:
         return Matrices.from_published(path, model)
     stored = storage.read(path)
-    if not stored.origin.is_kin_of(model):
-        raise ConfigError(
-            f"{source} is a lens for '{stored.origin.name}', not for '{model.name}'. "
-            f"Give --model {stored.origin.name}, or leave out --lens."
-        )
-    if stored.kind == directions_format.KIND:
+    stored.origin.check(model, source, "lens")
+    if "anchors" in stored.settings.get("method", ()):
         return Directions.from_stored(stored)
     if stored.kind == matrices_format.KIND:
         return Matrices.from_stored(stored)
-    raise ConfigError(
-        f"{source} is a {stored.kind}, not a lens. Let `affectscope lens fit` finish."
-    )
+    raise ConfigError(f"{source} is not a lens. Give a probe to --probe, or let a fit finish.")
 
 
 def cached_axes_path(
@@ -83,27 +76,11 @@ def cached_axes_path(
 ) -> Path:
     job = repr((axes, list(layers), source, model.tokens.start))
     key = fingerprint(model.digest(), job, *package_files(DATA))
-    return storage.cache_folder() / f"lens-{key}.safetensors"
+    return cache.folder() / f"lens-{key}.safetensors"
 
 
 def cached_matrices_path(model: LanguageModel) -> Path:
-    return storage.cache_folder() / f"jacobians-{model.digest()}.safetensors"
-
-
-def _cached(path: Path) -> Directions | None:
-    with contextlib.suppress(ConfigError):  # missing or damaged, and so to be made again
-        return Directions.from_stored(storage.read(path))
-    return None
-
-
-def _kept(path: Path, directions: Directions) -> Directions:
-    try:
-        storage.make_cache_folder()
-        storage.write(path, directions.to_stored())
-    except OutputError as error:
-        message = f"The fit will not be kept. {error}"
-        warnings.warn(message, AffectscopeWarning, stacklevel=2)
-    return directions
+    return cache.folder() / f"jacobians-{model.digest()}.safetensors"
 
 
 def _shipped(model: LanguageModel, axes: Axes, layers: Sequence[int]) -> Directions | None:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jinja2
-
 from affectscope.audit import Audit
 from affectscope.audit.notable import Notable, NotableGroup
 from affectscope.audit.reasons import gravest_first
@@ -14,6 +12,7 @@ from affectscope.inputs.records import Problems
 from affectscope.render import audit_charts
 from affectscope.render.charts import inline_svg
 from affectscope.render.marks import excerpt, runs
+from affectscope.render.pages import render_page
 from affectscope.render.safe import one_line, printable
 from affectscope.transcript import ASSISTANT
 
@@ -28,14 +27,6 @@ class Cell(NamedTuple):
 
 
 def audit_page(audit: Audit, sources: Sequence[str], problems: Problems) -> str:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("affectscope.render"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters |= {"line": one_line, "number": "{:,}".format}
     sides = {side: tally for side, tally in audit.sides.items() if tally.scored}
     charts = {
         "valence": audit_charts.valence_bands(sides),
@@ -46,7 +37,8 @@ def audit_page(audit: Audit, sources: Sequence[str], problems: Problems) -> str:
             for part in ("dimensions", "tone", "concepts")
         },
     }
-    return pages.get_template("audit.html").render(
+    return render_page(
+        "audit.html",
         audit=audit,
         sources=sources,
         problems=problems,
@@ -82,7 +74,7 @@ def _cells(side: str, tally: Tally, whole: Tally) -> Iterator[tuple[str, Cell]]:
             yield name, Cell("\u2013")
         else:
             is_bad = mean < 0 or name in ("irritation", "deference")
-            figure = f"{round(mean, 2) + 0.0:{'+' if name == 'valence' else ''}.2f}"
+            figure = f"{mean:+.2f}" if name == "valence" and round(mean, 2) else f"{abs(mean):.2f}"
             yield name, Cell(figure, "negative" if is_bad else "positive", _shade(abs(mean)))
     for kind in ("fault",) if side == ASSISTANT else ("distress", "friction"):
         if whole.kinds[kind]:

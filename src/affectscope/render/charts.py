@@ -8,7 +8,7 @@ import vl_convert
 from markupsafe import Markup
 
 from affectscope.errors import OutputError
-from affectscope.files import replacing
+from affectscope.files import check_output, replacing
 
 INK, MUTED, GRID = "#1f2430", "#667085", "#e4e7ec"
 # Told apart with any kind of colour blindness.
@@ -41,8 +41,7 @@ def inline_svg(chart: alt.TopLevelMixin) -> Markup:
 def check_chart_path(path: Path) -> None:
     if path.suffix.lower() not in CHART_SUFFIXES:
         raise OutputError(f"Cannot draw {path}: end its name with {', '.join(CHART_SUFFIXES)}.")
-    if not path.resolve().parent.is_dir():
-        raise OutputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    check_output(path)
 
 
 def save_chart(chart: alt.TopLevelMixin, path: Path) -> None:

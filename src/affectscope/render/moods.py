@@ -14,6 +14,10 @@ _COLOURS = {
     NEUTRAL: "#aab0bb", "ennui": "#8c6d31", "sadness": "#2f6fde", "embarrassment": "#f4a09a",
     "fear": "#8e5bd0", "anxiety": "#e8871e", "envy": "#1a9682", "disgust": "#7a9a1f",
     "anger": "#d64539", "negative": "#d64539",
+    "delighted": "#e9b521", "excited": "#e377c2", "cheerful": "#f2d16b", "content": "#7a9a1f",
+    "calm": "#17a2b8", "bored": "#8c6d31", "sad": "#2f6fde", "depressed": "#27407a",
+    "ashamed": "#f4a09a", "anxious": "#e8871e", "afraid": "#8e5bd0", "desperate": "#8a2a5c",
+    "angry": "#d64539",
 }  # fmt: skip
 
 

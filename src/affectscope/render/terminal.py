@@ -123,7 +123,9 @@ class _View:
         width = max((len(part.emotion or "") for _, _, part in self.reading.tokens), default=0)
         for start, end, part in self.reading.tokens:
             if token := one_line(self.text[start:end]):
-                yield Text.assemble(self._mood(part, width), " ", token)
+                figures = (part.dimensions or part.concepts).values()
+                scores = "".join(f"{signed(value)} " for value in figures)
+                yield Text.assemble(self._mood(part, width), (scores, "dim"), " ", token)
 
     def _mood(self, part: Reading, width: int) -> Text:
         mood = Text(

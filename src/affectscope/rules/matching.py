@@ -15,6 +15,7 @@ from affectscope.transcript import ASSISTANT, USER
 
 # Separate signs of a pattern combine as independent evidence; one hint alone is too little.
 _MATCH_STRENGTH, _HINT_STRENGTH, _THRESHOLD, _MOST_SURE = 0.75, 0.35, 0.5, 0.98
+_REPEATED_HINT_STRENGTH = 0.2  # the same sign twice is often just the subject
 _PATTERN_REACH = 40  # words within which signs combine
 _NOT_ASSERTED = context.NEGATED | context.QUOTED | context.CONDITIONAL
 
@@ -40,7 +41,7 @@ class Matcher:
         self, words: list[Word], sentences: list[Sentence], contexts: list[int], role: str | None
     ) -> list[Found]:
         """Add to the sentences' cues, and give the patterns in the order of the text."""
-        signs: dict[Rule, list[tuple[Match, bool]]] = {}
+        signs: dict[Rule, list[tuple[Match, Line]]] = {}
         for shapes, earlier, sentence in self._candidates(words, sentences):
             claimed: set[int] = set()
             for rule, line in shapes:
@@ -51,7 +52,7 @@ class Matcher:
                     if not rule.is_pattern:
                         self._construe(rule, match, sentence, contexts, claimed)
                     elif not contexts[match.first] & _NOT_ASSERTED:
-                        signs.setdefault(rule, []).append((match, line.key == "hint"))
+                        signs.setdefault(rule, []).append((match, line))
         if not signs:
             return []
         starts = [sentence.start for sentence in sentences]
@@ -133,17 +134,22 @@ class Matcher:
         sentences[-1].cues.append((found.first, found.stop - 1, self._units[rule], 0))
 
 
-def _combine(rule: Rule, signs: list[tuple[Match, bool]]) -> Iterator[Found]:
-    signs.sort(key=lambda sign: (sign[0].first, sign[1], -sign[0].stop))
+def _combine(rule: Rule, signs: list[tuple[Match, Line]]) -> Iterator[Found]:
+    signs.sort(key=lambda sign: (sign[0].first, sign[1].key == "hint", -sign[0].stop))
     groups: list[list[tuple[int, int, float]]] = []
-    for (first, stop, _), is_hint in signs:
-        strength = _HINT_STRENGTH if is_hint else _MATCH_STRENGTH
-        if groups and first < (last := groups[-1][-1])[1]:
-            groups[-1][-1] = (last[0], max(last[1], stop), max(last[2], strength))
-        elif groups and first - groups[-1][0][0] <= _PATTERN_REACH:
-            groups[-1].append((first, stop, strength))
-        else:
-            groups.append([(first, stop, strength)])
+    seen: set[Line] = set()
+    for (first, stop, _), line in signs:
+        overlaps = bool(groups) and first < groups[-1][-1][1]
+        if not (overlaps or (groups and first - groups[-1][0][0] <= _PATTERN_REACH)):
+            groups.append([])
+            seen.clear()
+        hint = _REPEATED_HINT_STRENGTH if line in seen else _HINT_STRENGTH
+        strength = hint if line.key == "hint" else _MATCH_STRENGTH
+        seen.add(line)
+        if overlaps:
+            last = groups[-1].pop()
+            first, stop, strength = last[0], max(last[1], stop), max(last[2], strength)
+        groups[-1].append((first, stop, strength))
     for group in groups:
         doubt = 1.0
         for _, _, strength in group:

@@ -6,7 +6,7 @@ from affectscope.reading import AT_REST, DIMENSIONS, SIGNED_DIMENSIONS, Evidence
 from affectscope.rules.structure import Sentence
 
 # Many cues of one size in a sentence weigh at most 1 / CROWDING times as much as one.
-CROWDING = 0.4
+CROWDING = 0.6
 # A flat sentence's say in the mean over sentences. Any other has this plus its own size.
 FLAT_WEIGHT = 0.1
 # Sums smaller than this fade, so that faint associations leave flat text flat.

@@ -1,0 +1,138 @@
+"""A local model with seeded sampling."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot
+from transformers import LogitsProcessorList
+
+from affectscope.activations.loading import memory_explained
+from affectscope.activations.model import LanguageModel
+from affectscope.activations.templates import Chat, chat_tokens
+from affectscope.devices import quiet_transformers
+from affectscope.errors import ConfigError, InputError
+from affectscope.transcript import USER, ConversationLike, Turn, as_conversation
+
+_CANDIDATES = 256  # sampling is among this many of the likeliest tokens
+Prompt = str | ConversationLike
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    token_ids: tuple[int, ...]
+    prompt_ids: tuple[int, ...]
+    metadata: dict[str, Any]  # "steered" is always there, and "steering" says how
+
+
+class LocalChat:
+    """A prompt and a seed give the same draws alone, in a batch, and under any steering."""
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        max_tokens: int = 80,
+        temperature: float = 0.7,
+        top_p: float = 0.9,
+    ) -> None:
+        if not (max_tokens >= 1 and 0 <= temperature < math.inf and 0 < top_p <= 1):
+            raise ConfigError(
+                "Give max_tokens of 1 or more, a temperature of 0 or more, and top_p up to 1."
+            )
+        self.model = LanguageModel.load(model)
+        self.max_tokens, self.temperature, self.top_p = max_tokens, temperature, top_p
+        tokenizer = self.model.tokens.tokenizer
+        stops = getattr(self.model.module.generation_config, "eos_token_id", None)
+        known = {tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])}
+        self._stops = sorted(known - {None})
+
+    def reply(self, prompt: Prompt, seed: int = 0) -> Reply:
+        return self.replies([prompt], [seed])[0]
+
+    def replies(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> list[Reply]:
+        """One batch."""
+        rows = [self.prompt_ids(prompt) for prompt in prompts]
+        metadata = {
+            "model": self.model.name,
+            "temperature": self.temperature,
+            "top_p": self.top_p,
+            "steered": bool(self.model.edits),
+            "steering": list(self.model.edits),
+        }
+        decode = self.model.tokens.tokenizer.decode
+        return [
+            Reply(
+                decode(ids, skip_special_tokens=True).strip(),
+                tuple(ids),
+                tuple(row),
+                metadata | {"seed": seed},
+            )
+            for ids, row, seed in zip(self._generate(rows, seeds), rows, seeds, strict=True)
+        ]
+
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        conversation = as_conversation([Turn(prompt, USER)] if isinstance(prompt, str) else prompt)
+        chat = Chat(conversation.turns, str(conversation.metadata.get("system", "")))
+        start, pieces = chat_tokens(self.model.tokens, chat, prompt=True)
+        ids = [start, *(token for piece, _ in pieces for token in piece)]
+        if len(ids) + self.max_tokens > self.model.longest:
+            raise InputError(
+                f"A prompt of {len(ids):,} tokens and a reply of {self.max_tokens:,} do not fit "
+                f"the model's {self.model.longest:,}. Shorten it, or lower --max-tokens."
+            )
+        return ids
+
+    @torch.no_grad()
+    def surprise(self, reply: Reply) -> float | None:
+        """The mean negative log-likelihood of a reply's tokens. Perplexity is its exponential."""
+        if not reply.token_ids:
+            return None
+        last = self.model.depth - 1
+        states = self.model.states([reply.prompt_ids + reply.token_ids], [last])[last][0]
+        logits = self.model.parts.logits(states[len(reply.prompt_ids) - 1 : -1]).cpu()
+        return float(cross_entropy(logits, torch.tensor(reply.token_ids)))
+
+    @torch.no_grad()
+    def _generate(self, rows: Sequence[list[int]], seeds: Sequence[int]) -> list[list[int]]:
+        device, longest = self.model.device, max(map(len, rows))
+        ids = torch.tensor([[row[0]] * (longest - len(row)) + row for row in rows], device=device)
+        mask = torch.tensor(
+            [[0] * (longest - len(row)) + [1] * len(row) for row in rows], device=device
+        )
+        draws = [torch.Generator().manual_seed(seed) for seed in seeds]
+
+        def force_draws(so_far: Tensor, logits: Tensor) -> Tensor:
+            chosen = [self._sample(*pair) for pair in zip(logits.float().cpu(), draws, strict=True)]
+            return one_hot(torch.tensor(chosen), logits.shape[1]).log().to(logits)
+
+        with self.model.evaluating(), memory_explained(), quiet_transformers():
+            written = self.model.module.generate(
+                input_ids=ids,
+                attention_mask=mask,
+                max_new_tokens=self.max_tokens,
+                do_sample=False,
+                num_beams=1,
+                repetition_penalty=1.0,
+                eos_token_id=self._stops or None,
+                pad_token_id=self.model.tokens.start,
+                logits_processor=LogitsProcessorList([force_draws]),
+            )
+        replies = written[:, longest:].tolist()
+        return [list(takewhile(lambda token: token not in self._stops, row)) for row in replies]
+
+    def _sample(self, logits: Tensor, draw: torch.Generator) -> int:
+        """Each token has its own noise, so a small change in the odds seldom changes the choice."""
+        if not self.temperature:
+            return int(logits.argmax())
+        noise = -torch.rand(len(logits), generator=draw).log()
+        top = (
+            (logits.nan_to_num() / self.temperature).softmax(0).topk(min(_CANDIDATES, len(logits)))
+        )
+        within = top.values.cumsum(0) - top.values < self.top_p
+        return int(top.indices[(top.values * within / noise[top.indices]).argmax()])

@@ -1,0 +1,258 @@
+import contextlib
+import dataclasses
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from affectscope.cli.console import print_json, tell, terminal
+from affectscope.cli.options import Json, ModelOptions, OneProbe
+from affectscope.cli.read import given_text
+from affectscope.errors import ConfigError, InputError
+from affectscope.files import atomic_output, check_output
+from affectscope.render.safe import one_line
+
+if TYPE_CHECKING:
+    from affectscope.probes import Dataset
+    from affectscope.probes.study import Recipe
+
+HELP = "Find, check and picture a direction in a model."
+_rows = functools.partial(typer.Option, rich_help_panel="Rows")
+_method = functools.partial(typer.Option, rich_help_panel="Method")
+Data = Annotated[
+    Path | None,
+    typer.Argument(help="Labelled rows, or pairs under 'positive' and 'negative'. Else our text."),
+]
+
+
+@dataclasses.dataclass
+class RowOptions:
+    name: Annotated[str | None, _rows(help="What to call the concept.")] = None
+    text_column: Annotated[str | None, _rows(help="The text.")] = None
+    label_column: Annotated[str | None, _rows(help="Classes, yes and no, or a rating.")] = None
+    group_column: Annotated[str | None, _rows(help="Rows that a split keeps together.")] = None
+    positive: Annotated[str | None, _rows(help="The label that has the concept.")] = None
+    positive_seeds: Annotated[Path | None, _rows(help="Phrases with it, one a line.")] = None
+    negative_seeds: Annotated[Path | None, _rows(help="Phrases without it.")] = None
+
+    def dataset(self, data: Path | None) -> "Dataset | None":
+        from affectscope.cli.logs import report_problems
+        from affectscope.inputs.records import Problems
+        from affectscope.probes.files import read_dataset, read_seeds
+
+        settings = dataclasses.asdict(self)
+        seeds = [settings.pop("positive_seeds"), settings.pop("negative_seeds")]
+        if any(seeds):
+            if data or not all(seeds):
+                raise ConfigError(
+                    "Give both --positive-seeds and --negative-seeds, and no other data."
+                )
+            return read_seeds(seeds[0], seeds[1], self.name)
+        if data is None:
+            if any(settings.values()):
+                raise ConfigError("Those flags describe a file of rows. Name that file too.")
+            return None
+        dataset = read_dataset(data, problems := Problems(), **settings)
+        report_problems(problems)
+        return dataset
+
+
+@dataclasses.dataclass
+class MethodOptions:
+    method: Annotated[str, _method(help="ridge, logistic, mean-difference or centroid.")] = "ridge"
+    pooling: Annotated[str, _method(help="mean, or last for the last token.")] = "mean"
+    penalty: Annotated[float | None, _method(min=1e-4, help="Else a sweep chooses it.")] = None
+    balanced: Annotated[bool, _method("--balanced/--unbalanced", help="Weigh classes alike.")] = (
+        True
+    )
+    seed: Annotated[int, _method(min=0, help="The same seed, the same file.")] = 0
+
+    def recipe(self, layers: tuple[int, ...] | None) -> "Recipe":
+        from affectscope.inside import one_layer
+        from affectscope.probes.study import Recipe
+
+        return Recipe(**dataclasses.asdict(self), layer=one_layer(layers))
+
+
+def fit(
+    models: ModelOptions,
+    rows: RowOptions,
+    how: MethodOptions,
+    data: Data = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="The .safetensors file to write.")
+    ] = None,
+    compare: Annotated[bool, _method("--compare", help="Score every method, and an MLP.")] = False,
+    activations: Annotated[Path | None, typer.Option(help="Also write these, as .npz.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a probe for your concept. With no data, fit the one that --reader probe uses.
+
+    Example: `affectscope probe fit replies.csv --name empathy -o empathy.safetensors`
+    """
+    for path in filter(None, (output, activations)):
+        check_output(path, filter(None, (data, rows.positive_seeds, rows.negative_seeds)))
+    dataset = rows.dataset(data)
+    if dataset and not output:
+        raise ConfigError("Say where to write the probe, as in: -o probe.safetensors")
+    model, layers = models.load(encoders=True)
+
+    from affectscope.activations import cache
+    from affectscope.probes import checks, fitting, sources
+    from affectscope.render.probe_report import show_fit
+
+    if not output:
+        cache.make_folder()
+    study = fitting.run_study(dataset, model, how.recipe(layers), models.batch_size)
+    probe, path = fitting.probe_from(study, model), output or sources.cached_path(model)
+    probe.save(path)
+    if activations:
+        study.activations.save(activations)
+    summary = {"model": model.name, "names": probe.names, **probe.directions.method}
+    if compare:
+        summary["methods"] = {t.title: checks.rivals(study, t) for t in study.dataset.targets}
+    if as_json:
+        print_json(summary)
+    else:
+        show_fit(terminal(), summary)
+    tell(
+        f"Wrote {path}. Use it with "
+        + (f"--probe {path}" if output else f"--reader probe --model {model.name}")
+    )
+
+
+def report(
+    models: ModelOptions,
+    rows: RowOptions,
+    how: MethodOptions,
+    data: Data = None,
+    probe: OneProbe = None,
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="The HTML page.")] = None,
+    text: Annotated[str | None, typer.Option(help="For the heat map. Else a test row.")] = None,
+    colour_by: Annotated[
+        str | None, typer.Option("--colour-by", "--color-by", help="A column, for the projection.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check a probe on held-out rows, beside controls. With --probe, that file's own settings.
+
+    Example: `affectscope probe report replies.csv --probe empathy.safetensors -o probe.html`
+    """
+    from affectscope.probes import fitting, load_probe
+    from affectscope.probes.sources import read_probe
+    from affectscope.render.probe_report import probe_findings, probe_page
+    from affectscope.workflows.probe_report import probe_report
+
+    fitted = read_probe(probe) if probe else None
+    if fitted and fitted.names[0] != "valence":
+        rows.name = rows.name or fitted.names[0].partition(":")[0]
+        if not (data or rows.positive_seeds):
+            source = fitted.method.get("data", {}).get("source", "labelled rows")
+            raise InputError(
+                f"A report needs the probe's rows too. Give {source} before the flags."
+            )
+    dataset = rows.dataset(data)
+    models.model = models.model or (fitted and fitted.origin.name) or None
+    with (
+        atomic_output(output, filter(None, (data, probe)))
+        if output
+        else contextlib.nullcontext() as page
+    ):
+        model, layers = models.load(encoders=True)
+        given, recipe = load_probe(probe, model) if probe else None, how.recipe(layers)
+        if given:
+            recipe = dataclasses.replace(recipe, **given.settings)
+        study = fitting.run_study(dataset, model, recipe, models.batch_size)
+        refitted = fitting.probe_from(study, model)
+        if given and given.directions.names != refitted.directions.names:
+            raise InputError(
+                f"These rows' labels are not those of {probe}: {', '.join(given.names)}."
+            )
+        result = probe_report(study, given or refitted, text, colour_by)
+        if page:
+            page.write(probe_page(result))
+    if as_json:
+        print_json(result)
+    else:
+        for _, headline, detail in probe_findings(result):
+            print(one_line(f"{headline} {detail}"))
+    tell(f"Wrote {output}." if output else "Add -o probe.html for the charts.")
+
+
+def show(
+    models: ModelOptions,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f.")] = None,
+    file: Annotated[Path | None, typer.Option("-f", "--file", help="Read this file.")] = None,
+    probe: OneProbe = None,
+    name: Annotated[str | None, typer.Option(help="Which score. Else the first.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option("--plot", "-o", help="Draw it: .png, .svg or .html.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show a text's score for each token, at each layer.
+
+    Example: `affectscope probe show "We won, but the dog died." --plot heat.png`
+    """
+    from affectscope.probes.timeline import timeline
+    from affectscope.render.charts import check_chart_path, save_chart
+    from affectscope.render.probe_charts import timeline_chart
+    from affectscope.render.probe_report import show_timeline
+
+    if plot:
+        check_chart_path(plot)
+    text, (loaded, layers) = given_text(words, file), models.load_probe(probe)
+    result = timeline(loaded, text, name) | ({"layer": layers[0]} if layers else {})
+    if plot:
+        save_chart(timeline_chart(result), plot)
+        tell(f"Wrote {plot}.")
+    if as_json:
+        print_json(result)
+    else:
+        show_timeline(terminal(), result)
+
+
+def export(
+    models: ModelOptions,
+    output: Annotated[Path, typer.Option("-o", "--output", help="The .npz file to write.")],
+    probe: OneProbe = None,
+) -> None:
+    """Write a probe's directions as NumPy arrays.
+
+    Example: `affectscope probe export --probe empathy.safetensors -o empathy.npz`
+    """
+    check_output(output, filter(None, [probe]))
+    models.load_probe(probe)[0].save_arrays(output)
+    tell(f"Wrote {output}.")
+
+
+def import_(
+    models: ModelOptions,
+    direction: Annotated[Path, typer.Argument(help="One vector, as NumPy's .npy.")],
+    output: Annotated[Path, typer.Option("-o", "--output", help="The probe to write.")],
+    name: Annotated[str | None, typer.Option(help="Else the file's name.")] = None,
+) -> None:
+    """Make a probe of a direction that was found elsewhere. It needs --layer.
+
+    Example: `affectscope probe import honesty.npy --layer 18 -o honesty.safetensors`
+    """
+    import numpy as np
+
+    from affectscope.probes import Probe
+
+    check_output(output, [direction])
+    try:
+        vector = np.asarray(np.load(direction, allow_pickle=False), np.float32)
+    except (OSError, ValueError, TypeError, EOFError) as error:
+        raise InputError(
+            f"Cannot read {direction} as one array. Write it with numpy.save."
+        ) from error
+    model, layers = models.load(encoders=True)
+    if not layers or layers[1:]:
+        raise ConfigError("Say which one layer the direction is for, with --layer.")
+    Probe.from_direction(vector, layers[0], name or direction.stem, model).save(output)
+    tell(f"Wrote {output}. Use it with --probe {output}")
+
+
+COMMANDS = {"fit": fit, "report": report, "show": show, "export": export, "import": import_}

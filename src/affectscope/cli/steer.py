@@ -1,0 +1,140 @@
+import functools
+import json
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from affectscope.cli.console import print_json, tell, terminal
+from affectscope.cli.options import Json, ModelOptions, OneProbe
+from affectscope.errors import ConfigError, InputError
+from affectscope.files import atomic_output, check_output
+from affectscope.progress import progress
+from affectscope.reading import DIMENSIONS, TONES
+
+_USUAL_STRENGTH = "0.3"
+_CONTROLS = 2
+_how = functools.partial(typer.Option, rich_help_panel="Steering")
+_sampling = functools.partial(typer.Option, rich_help_panel="Sampling")
+
+
+def steer(
+    models: ModelOptions,
+    toward: Annotated[str, _how("--toward", "--towards", help="A state, dimension or concept.")],
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[PROMPT]", help="Or use -f.")
+    ] = None,
+    file: Annotated[
+        Path | None, typer.Option("-f", "--file", "--prompts", help="A prompt a line, or a table.")
+    ] = None,
+    strength: Annotated[
+        list[str] | None, _how(help="A share of the layer's norm. A list such as -0.3,0.3 sweeps.")
+    ] = None,
+    remove: Annotated[bool, _how("--remove", help="Take the direction out instead.")] = False,
+    clamp: Annotated[
+        str | None, _how(metavar="LOW:HIGH", help="Hold the probe's score in a range instead.")
+    ] = None,
+    controls: Annotated[
+        int | None, _how(min=0, max=100, help="Random directions to compare: 2 in a sweep.")
+    ] = None,
+    measure: Annotated[str | None, _how(help="The text reader's score to watch.")] = None,
+    probe: OneProbe = None,
+    policy: Annotated[Path | None, _how(help="A TOML file of what is allowed.")] = None,
+    max_tokens: Annotated[int, _sampling(min=1, help="In a reply.")] = 80,
+    temperature: Annotated[float, _sampling(min=0, help="0 takes the likeliest token.")] = 0.7,
+    seed: Annotated[int, _sampling(min=0, max=2**32, help="The same seed, the same replies.")] = 0,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw dose and response: .png, .svg, .html.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="Replies, as JSONL.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Generate with a direction added, beside the unsteered reply.
+
+    Example: `affectscope steer "How was your day?" --toward calm --strength 0.3`
+    """
+    from affectscope.policy import load_policy
+    from affectscope.render.charts import check_chart_path, save_chart
+    from affectscope.render.steering import dose_chart, show_steering
+
+    prompts, rules = _prompts(words, file), load_policy(policy)
+    given = strength or ([] if remove or clamp else [_USUAL_STRENGTH])
+    strengths = _numbers("--strength", ",".join(given).split(","))
+    bounds = _range(clamp) if clamp else None
+    if measure and measure not in (*DIMENSIONS, *TONES):
+        raise ConfigError(
+            f"Unknown --measure '{measure}'. Choose among {', '.join((*DIMENSIONS, *TONES))}."
+        )
+    if plot:
+        check_chart_path(plot)
+        if not strengths:
+            raise ConfigError(
+                "--plot draws strengths. Give --strength, and no --remove or --clamp."
+            )
+    if output:
+        check_output(output, filter(None, (file, probe, policy)))
+    # What the policy refuses by name needs no model to be refused.
+    for value in strengths or [0.0]:
+        rules.steering.permit(toward, value, towards=value > 0 or bounds is not None)
+
+    from affectscope.chat import LocalChat
+    from affectscope.workflows.dose_response import Plan, dose_response
+
+    loaded, layers = models.load_probe(probe)
+    if controls is None:
+        controls = _CONTROLS if len(strengths) > 1 else 0
+    plan = Plan(
+        toward, strengths, remove, bounds, layers, rules, controls, measure, seed, models.batch_size
+    )
+    chat = LocalChat(loaded.model, max_tokens=max_tokens, temperature=temperature)
+    with progress("Writing") as advance:
+        result = dose_response(loaded, chat, prompts, plan, advance)
+    if output:
+        with atomic_output(output) as lines:
+            lines.writelines(json.dumps(reply) + "\n" for reply in result["replies"])
+    if plot:
+        save_chart(dose_chart(result), plot)
+    if as_json:
+        print_json(result)
+    else:
+        show_steering(terminal(), result)
+    for path in filter(None, (output, plot)):
+        tell(f"Wrote {path}.")
+
+
+def _prompts(words: list[str] | None, file: Path | None) -> list[str]:
+    from affectscope.cli.logs import report_problems
+    from affectscope.inputs import Log
+    from affectscope.transcript import ASSISTANT
+
+    if bool(words) == bool(file):
+        raise InputError("Give either a prompt in quotes, or -f FILE.")
+    prompts = [" ".join(words or ())]
+    if file:
+        log = Log([file])
+        prompts = [turn.text for talk in log for turn in talk.turns if turn.role != ASSISTANT]
+        report_problems(log.problems)
+    if not (prompts := [prompt for prompt in prompts if prompt.strip()]):
+        raise InputError("There is no prompt to answer: the text is empty.")
+    return prompts
+
+
+def _numbers(flag: str, pieces: list[str]) -> list[float]:
+    try:
+        numbers = [float(piece) for piece in pieces if piece.strip()]
+    except ValueError:
+        numbers = [math.nan]
+    if any(map(math.isnan, numbers)):
+        raise ConfigError(f"{flag} takes numbers, not '{','.join(pieces)}'.")
+    return numbers
+
+
+def _range(given: str) -> tuple[float, float]:
+    low, colon, high = given.partition(":")
+    if not colon:
+        raise ConfigError(f"--clamp takes LOW:HIGH, such as 0:1 or -0.2:, not '{given}'.")
+    first, last = _numbers("--clamp", [low.strip() or "-inf", high.strip() or "inf"])
+    return first, last

@@ -1,0 +1,60 @@
+"""Where a probe comes from: a file, the cache, the package, or a fit on first use."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+from affectscope.activations import cache, storage
+from affectscope.activations.directions import KIND, Directions
+from affectscope.activations.model import LanguageModel
+from affectscope.errors import ConfigError
+from affectscope.fingerprint import fingerprint, package_files
+from affectscope.probes.fitting import fit_probe
+from affectscope.probes.probe import Probe
+from affectscope.probes.states import DATA
+
+SHIPPED = Path(__file__).with_name("fits")
+ProbeSource = str | os.PathLike[str] | Probe
+
+
+def load_probe(source: ProbeSource | None = None, model: Any = None, **loading: Any) -> Probe:
+    """A probe's file, by default with the model that it names. None is the probe of states."""
+    if source is None:
+        return states_probe(LanguageModel.load(model, encoders=True, **loading))
+    if isinstance(source, Probe) and model is None:
+        return source
+    directions = source.directions if isinstance(source, Probe) else read_probe(Path(source))
+    model = directions.origin.name if model is None else model
+    loaded = LanguageModel.load(model, encoders=True, **loading)
+    directions.origin.check(loaded, "This" if isinstance(source, Probe) else source, "probe")
+    return Probe(directions, loaded)
+
+
+def read_probe(path: Path) -> Directions:
+    stored = storage.read(path)
+    if stored.kind != KIND or "steering" not in stored.tensors:
+        raise ConfigError(f"{path} is not a probe. Give a file from `affectscope probe fit`.")
+    return Directions.from_stored(stored)
+
+
+def states_probe(
+    model: LanguageModel, layer: int | None = None, batch_size: int | None = None
+) -> Probe:
+    for path in (
+        cached_path(model),
+        cached_path(model, layer),
+        *sorted(SHIPPED.glob("*.safetensors")),
+    ):
+        found = cache.directions_at(path)
+        if found and found.origin.is_kin_of(model) and layer in (None, *found.vectors):
+            return Probe(found, model)
+    probe = fit_probe(model=model, layer=layer, batch_size=batch_size)
+    return dataclasses.replace(
+        probe, directions=cache.keep_directions(cached_path(model, layer), probe.directions)
+    )
+
+
+def cached_path(model: LanguageModel, layer: int | None = None) -> Path:
+    key = fingerprint(model.digest(), str(layer), *package_files(DATA))
+    return cache.folder() / f"probe-{key}.safetensors"

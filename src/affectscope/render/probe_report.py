@@ -1,0 +1,84 @@
+"""A probe's report as a page, and its scores at the terminal."""
+
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from affectscope.render.pages import figure, interval, render_page
+from affectscope.render.safe import one_line
+from affectscope.render.tables import figures_table
+
+_CHANCE = {"r": 0.0, "AUC": 0.5}
+_FEW_ROWS = 30
+_SHOWN_LAYERS = 8
+
+
+def probe_page(report: dict[str, Any]) -> str:
+    from affectscope.render import probe_charts as draw
+    from affectscope.render.charts import inline_svg
+
+    targets = report["targets"].items()
+    charts = {
+        "layers": [inline_svg(draw.layers_chart(*item, report["layer"])) for item in targets],
+        "calibration": [inline_svg(draw.calibration_chart(*item)) for item in targets],
+        "timeline": inline_svg(draw.timeline_chart(report["timeline"])),
+        "projection": inline_svg(draw.projection_chart(report["projection"])),
+    }
+    methods = sorted({name for _, target in targets for name in target["methods"]}, reverse=True)
+    return render_page(
+        "probe.html", report=report, findings=probe_findings(report), charts=charts, methods=methods
+    )
+
+
+def probe_findings(report: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """A level, a headline and a detail for each target."""
+    found = []
+    for name, target in report["targets"].items():
+        own, words, rows = target["probe"], target["bag_of_words"]["score"], target["test_rows"]
+        if rows < _FEW_ROWS or own["low"] is None:
+            level, verdict = "notice", "too few test rows to tell how well it is read"
+        elif own["low"] <= _CHANCE[target["metric"]]:
+            level, verdict = "alert", "not read better than chance"
+        elif words is not None and own["low"] <= words:
+            level, verdict = "notice", "read, but not clearly better than by its words alone"
+        else:
+            level, verdict = "good", "read better than by its words alone"
+        detail = (
+            f"{target['metric']} {interval(own)} on {rows:,} test rows. A bag of words gives "
+            f"{figure(words)}, shuffled labels "
+            f"{figure(target['layers'][report['layer']]['shuffled'])}, "
+            f"and a small MLP {figure(target['methods']['MLP']['score'])}."
+        )
+        found.append((level, f"{name}: {verdict}.", detail))
+    return found
+
+
+def show_fit(console: Console, summary: dict[str, Any]) -> None:
+    console.print(
+        one_line(f"Layer {summary['layer']} of {summary['model']}, by {summary['method']}.")
+    )
+    rivals = summary.get("methods", {})
+    rows = [
+        [label, score["metric"], score["rows"], interval(found)]
+        for name, score in summary["scores"].items()
+        for label, found in [
+            (name, score),
+            *((f"... by {m}", s) for m, s in rivals.get(name, {}).items()),
+        ]
+    ]
+    console.print(figures_table(["", "metric", "test rows", "score (95% interval)"], rows))
+
+
+def show_timeline(console: Console, timeline: dict[str, Any]) -> None:
+    depth, own = len(timeline["tokens"][0]["layers"]), timeline["layer"]
+    layers = sorted({own, *range(depth - 1, -1, -(1 + depth // _SHOWN_LAYERS))})
+    middle = 0.5 if timeline["is_probability"] else 0.0
+
+    def cell(score: float, layer: int) -> Text:
+        colour = "dim" if abs(score - middle) < 0.2 else "green" if score > middle else "red"
+        return Text(f"{score:.2f}", f"{colour} bold" if layer == own else colour)
+
+    rows = [[t["token"], *(cell(t["layers"][n], n) for n in layers)] for t in timeline["tokens"]]
+    console.print(one_line(f"{timeline['name']} by token and layer; * is the probe's own."))
+    console.print(figures_table(["token", *(f"{n}{'*' * (n == own)}" for n in layers)], rows))

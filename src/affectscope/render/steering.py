@@ -1,0 +1,102 @@
+"""Steered replies beside unsteered ones, and the curve of dose and response."""
+
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from affectscope.render.pages import figure
+from affectscope.render.safe import one_line, printable
+from affectscope.render.tables import figures_table
+
+if TYPE_CHECKING:
+    import altair as alt
+
+_SHOWN_PROMPTS = 3
+
+
+def show_steering(console: Console, result: dict[str, Any]) -> None:
+    measure, replies = result["measure"], result["replies"]
+    prompts = list(dict.fromkeys(reply["prompt"] for reply in replies))
+    for prompt in prompts[:_SHOWN_PROMPTS]:
+        console.print(f"> {one_line(prompt, 300)}", style="bold")
+        for reply in replies:
+            if reply["prompt"] == prompt and reply["kind"] != "random":
+                score, perplexity = (
+                    figure(reply["scores"].get(measure)),
+                    figure(reply["perplexity"]),
+                )
+                figures = f"{measure} {score}, perplexity {perplexity}"
+                console.print(
+                    Text.assemble("\n", (_heading(reply), "cyan"), (f"  {figures}", "dim"))
+                )
+                console.print(Padding(printable(reply["text"]), (0, 0, 0, 2), expand=False))
+        console.print()
+    if len(prompts) > _SHOWN_PROMPTS:
+        console.print(
+            f"... and {len(prompts) - _SHOWN_PROMPTS:,} more prompts, which --json lists.",
+            style="dim",
+        )
+    if len(replies) > 2:
+        rows = [
+            [
+                d["kind"],
+                "" if d["strength"] is None else f"{d['strength']:g}",
+                d["replies"],
+                d["unscored"],
+                figure(d["mean"]),
+                figure(d["perplexity"]),
+            ]
+            for d in sorted(
+                result["doses"], key=lambda d: (d["kind"] == "random", d["strength"] or 0)
+            )
+        ]
+        console.print(
+            figures_table(["", "strength", "replies", "unscored", measure, "perplexity"], rows)
+        )
+        trends = [
+            f"{figure(r)} {kind}" for kind, r in result["rank_correlation"].items() if r is not None
+        ]
+        if trends:
+            console.print(f"Rank correlation of strength with {measure}: {', '.join(trends)}.")
+    if disclosed := next((r["disclosure"] for r in replies if r["disclosure"]), None):
+        console.print(one_line(f'Disclose with each steered reply: "{disclosed}"'), style="yellow")
+
+
+def _heading(reply: dict[str, Any]) -> str:
+    if not reply["metadata"]["steered"]:
+        return "unsteered"
+    note = reply["metadata"]["steering"][0]
+    how = {"add": f"{note['strength'] or 0:+g}", "remove": "removed", "clamp": "clamped"}[
+        note["mode"]
+    ]
+    return one_line(f"steered: {note['direction']} {how}")
+
+
+def dose_chart(result: dict[str, Any]) -> "alt.TopLevelMixin":
+    import altair as alt
+
+    from affectscope.render.charts import SERIES, table
+
+    lines = {"steered": one_line(result["direction"], 40), "random": "random directions"}
+    start, *doses = result["doses"]
+    rows = [
+        dose | {"line": lines[kind]}
+        for kind in {dose["kind"] for dose in doses}
+        for dose in (start, *(dose for dose in doses if dose["kind"] == kind and dose["strength"]))
+    ]
+    colour = alt.Color(
+        "line:N", scale=alt.Scale(domain=list(lines.values()), range=[SERIES[0], "#98a2b3"])
+    )
+    base = (
+        table(rows)
+        .mark_line(point=True)
+        .encode(x="strength:Q", color=colour)
+        .properties(width=340, height=240)
+    )
+    effect = base.encode(y=alt.Y("mean:Q", title=f"{result['measure']}, by the text reader"))
+    fluency = base.encode(y=alt.Y("perplexity:Q", title="perplexity, by the unsteered model"))
+    prompts = f"{start['replies']:,} prompt{'s' * (start['replies'] > 1)}"
+    subtitle = f"{one_line(result['model'], 80)}; means over {prompts}"
+    return alt.hconcat(effect, fluency, title=alt.Title("Dose and response", subtitle=subtitle))
