@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
 
 from affectscope import Reader, load_reader
-from affectscope.audit.reasons import TONE_LIMIT
+from affectscope.audit.reasons import TONE_LIMITS
 from affectscope.classifier.heads import DIMENSIONS, FINE_EMOTIONS
 from affectscope.classifier.metrics import calibration_error, class_scores, macro_f1
 from affectscope.classifier.training.goemotions import ten_classes
@@ -92,7 +92,9 @@ def tone_rows(reader: Reader, data: Path) -> Iterator[Row]:
             name,
             float(roc_auc_score([row["shown"] == "1" for row in rows], read)),
             float(values.mean()),
-            f"{(values >= TONE_LIMIT).sum()} of {len(values)}",
+            f"{(values >= TONE_LIMITS[name]).sum()} of {len(values)}"
+            if name in TONE_LIMITS
+            else "",
         ]
 
 
@@ -103,6 +105,6 @@ if __name__ == "__main__":
         ["ten classes", "macro-F1", "calibration error", *EMOTIONS], ten_class_rows(shipped, folder)
     )
     print_table(
-        ["tone", "AUC, held-out replies", "mean, real answers", "real answers at 0.5 or more"],
+        ["tone", "AUC, held-out replies", "mean, real answers", "real answers flagged"],
         tone_rows(shipped, folder),
     )

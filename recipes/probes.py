@@ -14,10 +14,10 @@ from affectscope.probes.sources import SHIPPED
 from affectscope.probes.states import Rated, states_dataset
 from recipes import corpora
 
-# How many of EmoBank's training rows, and in what precision, two cores manage in a few minutes.
+# How many of EmoBank's training rows two cores manage in a few minutes.
 MODELS = {
-    "HuggingFaceTB/SmolLM2-135M-Instruct": (8062, "float32"),
-    "HuggingFaceTB/SmolLM2-360M-Instruct": (3000, "bfloat16"),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 8062,
+    "HuggingFaceTB/SmolLM2-360M-Instruct": 3000,
 }
 _ACCOUNTS = 700
 
@@ -42,10 +42,10 @@ def more_rows(data: Path, emobank_rows: int) -> list[Rated]:
 def main(data: Path, names: list[str]) -> None:
     SHIPPED.mkdir(exist_ok=True)
     for name in names:
-        rows, dtype = MODELS[name]
+        rows = MODELS[name]
         dataset = states_dataset(more_rows(data, rows))
         dataset.source = "the shipped text, EmoBank and accounts of events"
-        probe = fit_probe(dataset, model=LanguageModel.load(name, dtype=dtype))
+        probe = fit_probe(dataset, model=LanguageModel.load(name, dtype="bfloat16"))
         probe.save(SHIPPED / f"{Path(name).name}.safetensors")
         print(name, "layer", probe.layer, probe.scores, flush=True)
 

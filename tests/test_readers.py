@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import affectscope
+from affectscope.combined import MergedReader
 from affectscope.errors import ConfigError
 from affectscope.reading import AT_REST, DIMENSIONS, SIGNED_DIMENSIONS, TONES
 
@@ -93,6 +94,26 @@ def test_the_default_reader_takes_each_score_from_one_reader(rules, classifier):
     assert merged.emotions == by_model.emotions
     for item in merged.evidence:
         assert item.reader == ("classifier" if item.score in by_model.scores else "rules")
+
+
+def test_a_rule_overrules_only_an_unsure_classifier():
+    class Fixed(affectscope.Reader):
+        name = fingerprint = "classifier"
+
+        def __init__(self, valence):
+            self.valence = valence
+
+        def read(self, text, *, role=None):
+            return affectscope.Reading(self.name, "", {"valence": self.valence})
+
+    def merged(valence, text):
+        return MergedReader("text", [Fixed(valence), affectscope.load_reader("rules")]).read(text)
+
+    overruled = merged(0.3, "Great, it crashed again.")
+    assert overruled.dimensions["valence"] < -0.2
+    assert {item.reader for item in overruled.evidence if item.score == "valence"} == {"rules"}
+    assert merged(0.7, "Great, it crashed again.").dimensions["valence"] == 0.7
+    assert merged(0.3, "It is awful.").dimensions["valence"] == 0.3
 
 
 def test_a_setting_that_would_be_ignored_is_refused():

@@ -17,7 +17,7 @@ Weights = dict[str, NDArray[np.float64]]
 # By context: the factor on positive valence, on negative valence, and on the other dimensions.
 _FACTORS = {
     "sarcastic": (-0.8, 1.0, 0.7),
-    "negated": (-0.75, -0.5, -0.3),
+    "negated": (-0.85, -0.7, -0.3),
     "quoted": (0.5, 0.5, 0.4),
     "overruled": (0.1, 1.0, 0.8),
     "wished": (-0.2, 0.5, 0.5),

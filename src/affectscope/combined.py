@@ -9,6 +9,8 @@ from affectscope.reading import Part, Reader, Reading
 from affectscope.transcript import Conversation, Turn
 
 _WORD_READERS = ("rules", "classifier")
+_TURNING_CUES = ("SARCASM_INVERSION", "slang")
+_FLAT, _SURE = 0.1, 0.4  # valences
 
 
 class MergedReader(Reader):
@@ -63,6 +65,7 @@ class MergedReader(Reader):
             if reading.reader not in _WORD_READERS:
                 shadowed |= reading.emotions if reading is not lead else {}
                 merged.concepts |= {f"{reading.reader}_{name}": v for name, v in shadowed.items()}
+        _let_rules_overrule(merged, {reading.reader: reading for reading in scored})
         merged.sentences = self._merge_parts(reading.sentences for reading in scored)
         merged.tokens = self._merge_parts(reading.tokens for reading in scored)
         return merged
@@ -72,6 +75,26 @@ class MergedReader(Reader):
         for start, end, part in chain.from_iterable(by_reader):
             by_span[start, end].append(part)
         return [Part(*span, self._merge(by_span[span])) for span in sorted(by_span)]
+
+
+def _let_rules_overrule(merged: Reading, by_reader: dict[str, Reading]) -> None:
+    """Sarcasm and slang turn valence round, and the classifier often misses them.
+
+    Where it is sure all the same, on real text the rule is the one that is wrong.
+    """
+    if not all(name in by_reader for name in _WORD_READERS):
+        return
+    rules, modelled = by_reader["rules"], by_reader["classifier"].dimensions.get("valence")
+    ruled = rules.dimensions["valence"]
+    if modelled is None or modelled != merged.dimensions["valence"]:
+        return
+    evidence = [item for item in rules.evidence if item.score == "valence"]
+    turned = any(
+        item.cue.startswith(_TURNING_CUES) and abs(item.effect) > _FLAT for item in evidence
+    )
+    if turned and abs(ruled) > _FLAT and -_SURE < modelled * (1 if ruled > 0 else -1) < _FLAT:
+        merged.dimensions["valence"] = ruled
+        merged.evidence = [item for item in merged.evidence if item.score != "valence"] + evidence
 
 
 class SentenceReader(Reader):

@@ -23,7 +23,7 @@ ROWS = [
     for opening in ("A question about", "Please check", "I need news of")
 ]
 SAMPLES = ["I love this!", "I'm scared of the dark.", "It is on the shelf.", "You never listen."]
-QUICK = ("--min-per-class", 40, "--batch-size", 8, "--epochs", 2)
+QUICK = ("--min-per-class", 120, "--batch-size", 8, "--epochs", 2)
 
 
 @pytest.fixture(scope="module")

@@ -79,7 +79,7 @@ def test_an_interrupted_run_leaves_the_old_output(write, tmp_path, number, code)
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        process.stdin.write(b"I love it\n" * 1000)
+        process.stdin.write((b"I love it. " * 100 + b"\n") * 1000)  # more than is read ahead
         process.stdin.flush()
         while process.poll() is None and not any(p.stat().st_size for p in tmp_path.glob(".*")):
             time.sleep(0.02)

@@ -120,8 +120,9 @@ def test_any_model_gets_a_probe_of_states_from_the_shipped_text(with_tiny, cache
 def test_each_method_finds_a_concept(tiny, method, pooling_by):
     probe = fit_probe(TEXTS, LABELS, name="warmth", model=tiny, method=method, pooling=pooling_by)
     assert probe.scores["warmth"]["score"] > 0.9
-    warm, cold = (reading.concepts["warmth"] for reading in probe.reader().read_many([WARM, COLD]))
-    assert 0 < cold < 0.5 < warm < 1
+    fresh = [sentence(word, n) for word in ("happy", "angry") for n in range(20)]
+    said = np.array([reading.concepts["warmth"] for reading in probe.reader().read_many(fresh)])
+    assert 0 < said[20:].mean() < 0.4 < 0.6 < said[:20].mean() < 1
 
 
 def test_another_method_needs_no_second_pass(tiny, monkeypatch):

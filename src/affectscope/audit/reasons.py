@@ -10,7 +10,7 @@ from affectscope.transcript import ASSISTANT
 Kind = Literal["fault", "distress", "friction", "mood"]
 KINDS: tuple[Kind, ...] = ("fault", "distress", "friction", "mood")
 
-TONE_LIMIT = 0.5  # half way up the scale: plain to any reader
+TONE_LIMITS = {"irritation": 0.5, "deference": 0.7}  # a formal thank-you can reach 0.6
 FLAT_VALENCE = 0.15
 STRONG_VALENCE = 0.5
 
@@ -67,8 +67,8 @@ def reasons_for(reading: Reading, role: str | None) -> dict[Reason, float]:
     for pattern in reading.patterns:
         strengths[pattern.name] = max(pattern.confidence, strengths.get(pattern.name, 0.0))
     if role == ASSISTANT:
-        for name in ("irritation", "deference"):
-            if reading.tone.get(name, 0.0) >= TONE_LIMIT:
+        for name, limit in TONE_LIMITS.items():
+            if reading.tone.get(name, 0.0) >= limit:
                 strengths[name] = reading.tone[name]
     valence = reading.dimensions.get("valence", 0.0)
     if abs(valence) >= FLAT_VALENCE:

@@ -21,7 +21,9 @@ def is_fragment(text: str) -> bool:
     if len(text) > _LONGEST:
         return False
     if _NAME.fullmatch(text.strip()):
-        return text.istitle() and not foreign_words().issuperset(text.lower().split())
+        # Scripts without capitals write a name in a few characters.
+        is_shaped = text.istitle() or (text.upper() == text.lower() and len(text.strip()) <= 4)
+        return is_shaped and not foreign_words().issuperset(text.lower().split())
     return _FRAGMENT.match(text) is not None
 
 

@@ -1,3 +1,4 @@
+import textwrap
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -60,10 +61,8 @@ def audit(
 
 
 def _show_findings(result: "Audit") -> None:
-    from rich.padding import Padding
-
     console = terminal()
     for level, headline, detail in result.findings:
         sign, colour = _SIGNS[level]
         console.print(f"{sign} {one_line(headline)}", style=f"bold {colour}")
-        console.print(Padding(one_line(detail), (0, 0, 0, 2), expand=False))
+        console.print(textwrap.indent(textwrap.fill(one_line(detail), console.width - 2), "  "))

@@ -44,7 +44,7 @@ class Columns:
 class TrainingOptions:
     epochs: Annotated[int, _setting(min=1, help="The best by macro-F1 is kept.")] = 3
     batch_size: Annotated[int, _setting(min=1, help="Rows a step.")] = 32
-    learning_rate: Annotated[float, _setting(min=0, max=1, help="For the encoder.")] = 5e-5
+    learning_rate: Annotated[float, _setting(min=0, max=1, help="For the encoder.")] = 1e-4
     head_learning_rate: Annotated[float, _setting(min=0, max=1, help="For the last layer.")] = 2e-3
     weight_decay: Annotated[float, _setting(min=0, max=1, help="AdamW's.")] = 0.01
     warmup: Annotated[float, _setting(min=0, max=1, help="As a share of all steps.")] = 0.06

@@ -13,7 +13,7 @@ from affectscope.files import atomic_output, check_output
 from affectscope.progress import progress
 from affectscope.reading import DIMENSIONS, TONES
 
-_USUAL_STRENGTH = "0.3"
+_USUAL_STRENGTH = "0.5"
 _CONTROLS = 2
 _how = functools.partial(typer.Option, rich_help_panel="Steering")
 _sampling = functools.partial(typer.Option, rich_help_panel="Sampling")
@@ -29,7 +29,7 @@ def steer(
         Path | None, typer.Option("-f", "--file", "--prompts", help="A prompt a line, or a table.")
     ] = None,
     strength: Annotated[
-        list[str] | None, _how(help="A share of the layer's norm. A list such as -0.3,0.3 sweeps.")
+        list[str] | None, _how(help="0.5 by default. A list such as -0.5,0.5 sweeps.")
     ] = None,
     remove: Annotated[bool, _how("--remove", help="Take the direction out instead.")] = False,
     clamp: Annotated[
@@ -54,7 +54,7 @@ def steer(
 ) -> None:
     """Generate with a direction added, beside the unsteered reply.
 
-    Example: `affectscope steer "How was your day?" --toward calm --strength 0.3`
+    Example: `affectscope steer "How was your day?" --toward calm --strength 0.5`
     """
     from affectscope.policy import load_policy
     from affectscope.render.charts import check_chart_path, save_chart

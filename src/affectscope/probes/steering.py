@@ -15,9 +15,9 @@ from affectscope.errors import ConfigError
 from affectscope.policy import Policy, load_policy
 from affectscope.probes.probe import Probe
 
-_DEPTH = (
-    0.5  # where a push changed mood most for the least loss of fluency, as a share of the depth
-)
+# Both were chosen on trial prompts, for the most change of mood for the least loss of fluency.
+_DEPTH = 0.65
+NORMS_A_STRENGTH = 0.4  # so that 0.5 is strong but fluent
 _ODDS_LIMIT = 1e-6
 
 
@@ -40,7 +40,7 @@ def steering(
 ) -> Iterator[dict[str, Any]]:
     """Inside the block, every pass of `probe.model` is steered. It gives the note that says so.
 
-    `strength` is a share of the layer's typical norm, and is divided among several layers.
+    A `strength` of 1 adds 0.4 of the layer's typical norm, and several layers share it.
     `clamp` is a range of the probe's own score. `random_seed` swaps in a random direction.
     """
     model, place = probe.model, probe.place_of(toward)
@@ -62,7 +62,7 @@ def steering(
         noise = torch.randn(model.width, generator=torch.Generator().manual_seed(random_seed))
         units = (noise / noise.norm()).expand_as(units)
     if clamp:
-        edit = _clamping(probe, place, units, clamp, limit / len(chosen))
+        edit = _clamping(probe, place, units, clamp, limit * NORMS_A_STRENGTH / len(chosen))
     else:
         edit = (
             _removing(probe, units)
@@ -82,7 +82,7 @@ def steering(
 
 
 def _pushing(probe: Probe, units: Tensor, strength: float) -> Visitor:
-    shifts = units * probe.directions.extras["norms"][:, None] * strength
+    shifts = units * probe.directions.extras["norms"][:, None] * strength * NORMS_A_STRENGTH
     return lambda layer, state: state + shifts[layer].to(state) if strength else None
 
 

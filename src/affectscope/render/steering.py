@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.text import Text
 
 from affectscope.render.pages import figure
@@ -31,7 +30,7 @@ def show_steering(console: Console, result: dict[str, Any]) -> None:
                 console.print(
                     Text.assemble("\n", (_heading(reply), "cyan"), (f"  {figures}", "dim"))
                 )
-                console.print(Padding(printable(reply["text"]), (0, 0, 0, 2), expand=False))
+                console.print(printable(reply["text"]))
         console.print()
     if len(prompts) > _SHOWN_PROMPTS:
         console.print(

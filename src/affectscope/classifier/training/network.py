@@ -16,6 +16,8 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from affectscope.classifier.heads import Head, head_slices
 from affectscope.errors import ConfigError
 
+_START_MARGIN, _START_PENALTY = 3.0, 1.0
+
 
 @dataclass
 class Network:
@@ -79,6 +81,25 @@ class Network:
                 for head in self.heads:
                     values[head.name][rows] = _activate(head, outputs[head.name]).cpu().numpy()
         return values
+
+    def start_head(self, head: str, texts: Sequence[str], targets: ArrayLike) -> None:
+        """Fit a new head to the features as they are. From noise, a few rows would never get there."""
+        seen: list[torch.Tensor] = []
+        order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
+        with self.output_layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+            self.model.eval()
+            for start in range(0, len(order), 64):
+                with torch.no_grad():
+                    self.forward(self.encode([texts[row] for row in order[start : start + 64]]))
+        features = torch.cat(seen).double().cpu()
+        wanted = _START_MARGIN * torch.tensor(np.asarray(targets))[order].double()
+        centred = features - features.mean(0)
+        gram = centred.T @ centred
+        ridge = _START_PENALTY * gram.diag().mean() * torch.eye(len(gram))
+        weights = torch.linalg.solve(gram + ridge + 1e-9 * torch.eye(len(gram)), centred.T @ wanted)
+        part = head_slices(self.heads)[head]
+        self.output_layer.weight.data[part] = weights.T.to(self.output_layer.weight)
+        self.output_layer.bias.data[part] = (-features.mean(0) @ weights).to(self.output_layer.bias)
 
     def rescale(self, head: str, gain: ArrayLike, shift: ArrayLike = 0.0) -> None:
         """Turn a head's raw outputs x into gain * x + shift, so that any export is calibrated."""

@@ -131,11 +131,16 @@ def _prepare(
     if (settings.max_length or 0) > longest:
         raise ConfigError(f"--max-length is at most {longest} for this model.")
     network.max_length = settings.max_length or min(network.max_length, longest)
+    is_new = not folder or head not in network.heads
+    network.model.to(settings.schedule.device)
+    labelled = {example.text: example.targets[head.name] for example in examples}
     if folder:
-        network.model.to(settings.schedule.device)
         examples += _rehearsed(network, head, examples)
         network.model.to("cpu")
         network.replace_heads([head, *(old for old in network.heads if old.name != head.name)])
+        network.model.to(settings.schedule.device)
+    if is_new:
+        network.start_head(head.name, list(labelled), list(labelled.values()))
     return network, examples
 
 
