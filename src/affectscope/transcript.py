@@ -1,5 +1,6 @@
 """Who said what. Every input format becomes these, and every reader takes them."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -70,7 +71,8 @@ def standard_role(name: str | None) -> str | None:
     """The usual spellings of a role become one; any other name is a speaker's own."""
     if name is None:
         return None
-    return _ROLE_NAMES.get(name.strip().lower(), name.strip()) or None
+    name = unicodedata.normalize("NFKC", name).strip()
+    return _ROLE_NAMES.get(name.rstrip(".:").lower(), name) or None
 
 
 def message_turn(message: Mapping[str, Any]) -> Turn | None:

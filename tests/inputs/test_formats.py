@@ -37,6 +37,7 @@ def said(path, **layout):
         ("a.jsonl", [{"session_id": c, "Speaker": r.title(), "message": t} for c, r, t in SAID]),
         ("a.jsonl", [{"id": "c1", "prompt": ASKED, "response": ANSWERED}]),
         ("a.csv", table()),
+        ("a.csv", table([("c1", "User:", ASKED), ("c1", " ＡＩ", ANSWERED)])),
         ("a.csv", table(delimiter=";")),
         ("a.tsv", table(delimiter="\t")),
         ("a.txt", table(delimiter="\t").encode("utf-16")),

@@ -90,6 +90,7 @@ def test_structure_changes_the_strength(rules, weaker, stronger):
         ("it isnt good", "it isn't good"),
         ("rain😢😢", "rain 😢 😢"),
         ("lovely,cheers", "lovely, cheers"),
+        ("\x1b[1;32mlovely\x1b[0m day", "lovely day"),
         ("<b>lovely</b> day", "lovely day"),
     ],
 )

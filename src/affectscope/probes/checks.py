@@ -24,6 +24,7 @@ from affectscope.probes.study import Study
 from affectscope.stats import Floats
 
 _BINS = 8
+_SHUFFLED_ROWS, _MOST_SHUFFLES = 2000, 20
 _MOST_POINTS = 1000
 _MOST_COLOURS = 14
 
@@ -34,18 +35,18 @@ def layer_scores(study: Study, at: int) -> list[dict[str, Any]]:
     rows = np.flatnonzero(target.known & ~study.splits.test)
     found = []
     for layer, fits in enumerate(study.fits):
-        values, states = target.values.copy(), study.states(layer)
-        values[rows] = rng.permutation(values[rows])
-        settings = (target._replace(values=values), rows, (fits[at].penalty,))
-        (vectors,) = methods.directions(
-            study.method, states, *settings, balanced=study.recipe.balanced
-        )
-        shuffled = study.measure(states @ vectors.T, target, study.splits.test)[0]
+        values, states, shuffled = target.values.copy(), study.states(layer), []
+        # With few rows, one shuffle can lie far from chance.
+        for _ in range(min(_SHUFFLED_ROWS // len(rows) + 1, _MOST_SHUFFLES)):
+            values[rows] = rng.permutation(values[rows])
+            settings = (target._replace(values=values), rows, (fits[at].penalty,))
+            (vectors,) = methods.directions(study.method, states, *settings, balanced=study.recipe.balanced)
+            shuffled.append(study.measure(states @ vectors.T, target, study.splits.test)[0])
         found.append(
             {
                 "layer": layer,
                 **study.test_score(fits[at].scores, target),
-                "shuffled": stats.rounded(shuffled),
+                "shuffled": stats.rounded(float(np.mean(shuffled))),
             }
         )
     return found

@@ -5,7 +5,7 @@ import html
 import re
 
 # Ordinary messages have none of these, and skip the slower patterns.
-_INLINE_SIGNS = ("`", "<", "/", "&", "~~~", "www.", "](")
+_INLINE_SIGNS = ("`", "<", "/", "&", "~~~", "www.", "](", "\x1b")
 _CODE_SIGNS = (
     "=", "{", "}", "[", "(", ";", "$ ", ">>>", "#inc", "Error", "Exception", "import ", "FROM ",
     "INTO ", "TABLE ", "\t", "    ",
@@ -32,6 +32,7 @@ _INLINE = rf"""
   | \b(?:https?://|ftp://|www\.)[^\s<>"]*[^\s<>".,;:!?)']
   | (?<![\w.+-])[\w.+-]{{1,64}}@[\w-]{{1,63}}(?:\.[\w-]{{1,63}}){{1,5}}
   | (?<![\w/.:~])(?:~|\.{{1,2}})?(?:/[\w.-]{{1,80}}){{2,30}}
+  | \x1b\[[\d;]{{0,30}}[A-Za-z]
   | (?P<entity>&\#?\w{{2,8}};)
 """
 

@@ -13,7 +13,7 @@ _LINES = {"probe": SERIES[0], "bag of words": SERIES[1], "shuffled labels": "#98
 _MORE_COLOURS = ("#f4a09a", "#9ecae1", "#e9d021")
 
 
-def layers_chart(name: str, target: dict[str, Any], layer: int) -> alt.TopLevelMixin:
+def layers_chart(name: str, target: dict[str, Any], layer: int, width: int) -> alt.TopLevelMixin:
     words = target["bag_of_words"]["score"]
     rows = [
         {"layer": row["layer"], "line": line, "score": score}
@@ -32,7 +32,7 @@ def layers_chart(name: str, target: dict[str, Any], layer: int) -> alt.TopLevelM
         band.encode(x=across, y=alt.Y("low:Q", title=target["metric"]), y2="high:Q"),
         table(rows).mark_line().encode(x=across, y=up, color=colour),
         table([{"layer": layer}]).mark_rule(color=INK, strokeDash=[3, 3]).encode(x=across),
-    ).properties(title=one_line(name, 40), width=390, height=190)
+    ).properties(title=one_line(name, 40), width=width, height=190)
 
 
 def calibration_chart(name: str, target: dict[str, Any]) -> alt.TopLevelMixin:

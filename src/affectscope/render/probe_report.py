@@ -19,8 +19,9 @@ def probe_page(report: dict[str, Any]) -> str:
     from affectscope.render.charts import inline_svg
 
     targets = report["targets"].items()
+    width = 390 if len(targets) > 1 else 820
     charts = {
-        "layers": [inline_svg(draw.layers_chart(*item, report["layer"])) for item in targets],
+        "layers": [inline_svg(draw.layers_chart(*item, report["layer"], width)) for item in targets],
         "calibration": [inline_svg(draw.calibration_chart(*item)) for item in targets],
         "timeline": inline_svg(draw.timeline_chart(report["timeline"])),
         "projection": inline_svg(draw.projection_chart(report["projection"])),
@@ -40,7 +41,7 @@ def probe_findings(report: dict[str, Any]) -> list[tuple[str, str, str]]:
             level, verdict = "notice", "too few test rows to tell how well it is read"
         elif own["low"] <= _CHANCE[target["metric"]]:
             level, verdict = "alert", "not read better than chance"
-        elif words is not None and own["low"] <= words:
+        elif own["low"] <= (target["bag_of_words"]["high"] or 0):
             level, verdict = "notice", "read, but not clearly better than by its words alone"
         else:
             level, verdict = "good", "read better than by its words alone"

@@ -51,6 +51,7 @@ class _View:
     def __init__(self, console: Console, text: str, reading: Reading) -> None:
         self.text, self.reading, self.width = text, reading, console.width
         names = [*reading.scores, *reading.emotions, *reading.concepts, *reading.fine_emotions]
+        self.console = console
         self.colours = mood_colours(reading.emotions)
         self.name_width = min(max(map(len, names), default=0), 24)
         self.half_bar = min(max((self.width - self.name_width - 10) // 2, 2), 12)
@@ -117,7 +118,11 @@ class _View:
             words = marked(self.text, part, (start, end))
             words.plain = words.plain.replace("\n", " ")
             notes = [part.unscored] if part.unscored else [found.name for found in part.patterns]
-            yield Text.assemble(line, " ", words, ("".join(f"  [{n}]" for n in notes), "dim"))
+            words.append("".join(f"  [{note}]" for note in notes), "dim")
+            indent = len(line) + 1
+            for at, row in enumerate(words.wrap(self.console, max(self.width - indent, 20))):
+                row.rstrip()
+                yield Text.assemble(" " * (indent - 1) if at else line, " ", row)
 
     def tokens(self) -> Iterator[Text]:
         width = max((len(part.emotion or "") for _, _, part in self.reading.tokens), default=0)
