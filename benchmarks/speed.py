@@ -1,5 +1,6 @@
 """Time beside a peer in the same run: python -m benchmarks.speed DATA"""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
+import affectscope
 from affectscope import load_reader
 from affectscope.inputs import Log
 from benchmarks.common import best_times, data_folder, print_table
@@ -39,6 +41,8 @@ def rules_rows(data: Path) -> Iterator[Row]:
     whole, tenth = best_times(lambda: rules.read(text), lambda: rules.read(text[: len(text) // 10]))
     yield _row("rules, 600,000 characters", whole, "a tenth of them", tenth)
 
+    # An installed package has its bytecode, and a checkout may not.
+    compileall.compile_dir(Path(affectscope.__file__).parent, quiet=1)
     command = [
         str(Path(sys.executable).with_name("affectscope")),
         "read",

@@ -7,6 +7,8 @@ import random
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from affectscope.activations.model import LanguageModel
 from affectscope.probes import fit_probe
 from affectscope.probes.dataset import Row
@@ -20,6 +22,7 @@ MODELS = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": 3000,
 }
 _ACCOUNTS = 700
+_WRITTEN_WEIGHT = 0.3
 
 
 def more_rows(data: Path, emobank_rows: int) -> list[Rated]:
@@ -44,6 +47,10 @@ def main(data: Path, names: list[str]) -> None:
     for name in names:
         rows = MODELS[name]
         dataset = states_dataset(more_rows(data, rows))
+        # People's ratings lead, and the model-written ones are more extreme than theirs.
+        is_emobank = np.array([row.id[0] == "m" for row in dataset.rows]) & dataset.targets[1].known
+        weights = np.where(is_emobank, 1.0, _WRITTEN_WEIGHT)
+        dataset.targets[:3] = [target._replace(weights=weights) for target in dataset.targets[:3]]
         dataset.source = "the shipped text, EmoBank and accounts of events"
         probe = fit_probe(dataset, model=LanguageModel.load(name, dtype="bfloat16"))
         probe.save(SHIPPED / f"{Path(name).name}.safetensors")

@@ -25,7 +25,9 @@ from recipes.classifier.train import new_student
 from recipes.corpora import Labelled
 
 _GAINS = np.geomspace(0.4, 2, 60)
-_MOST_ERROR = 0.035
+_MOST_ERROR = 0.04
+# Outside its training domains it says neutral too often. More than this costs GoEmotions dev.
+_NEUTRAL_SHIFT = -0.7
 _REHEARSED = {"assistant_replies": 250, "messages": 150, "accounts": 100, "fragments": 50}
 
 
@@ -82,6 +84,7 @@ def write_rehearsal() -> None:
 def main(data: Path, work: Path) -> None:
     network = new_student()
     load_model(network.model, work / "polished.safetensors")
+    network.rescale("emotion", 1.0, [_NEUTRAL_SHIFT * (name == "neutral") for name in EMOTIONS])
     calibrate_emotions(network, data)
     calibrate_fine_labels(network, data)
     with staged(SHIPPED) as draft:

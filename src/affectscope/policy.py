@@ -28,12 +28,12 @@ class _Section(BaseModel):
 
 class DirectionRule(_Section):
     action: Action | None = None
-    max_strength: float | None = Field(None, ge=0)
+    max_strength: float | None = Field(default=None, ge=0)
 
 
 class SteeringPolicy(_Section):
     action: Action = "disclose"
-    max_strength: float = Field(2.0, ge=0)
+    max_strength: float = Field(default=2.0, ge=0)
     directions: dict[str, DirectionRule] = {}
 
     def permit(self, name: str, strength: float, *, towards: bool) -> tuple[Action, float]:

@@ -23,10 +23,11 @@ class Projected(NamedTuple):
 
     def by_turn(self, count: int) -> list["Projected"]:
         """A conversation's tokens, less the template's, with offsets into each turn's own text."""
-        scores, offsets = (array[self.offsets[:, 0] >= 0] for array in self)
+        spoken = self.offsets[:, 0] >= 0
+        scores, offsets = self.scores[spoken], self.offsets[spoken]
         cuts = np.searchsorted(offsets[:, 0] >> TURN_BITS, range(1, count))
-        parts = np.split(scores, cuts), np.split(offsets % (1 << TURN_BITS), cuts)
-        return [Projected(*arrays) for arrays in zip(*parts, strict=True)]
+        spans = np.split(offsets % (1 << TURN_BITS), cuts)
+        return list(map(Projected, np.split(scores, cuts), spans))
 
 
 class Projector:

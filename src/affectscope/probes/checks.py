@@ -40,7 +40,9 @@ def layer_scores(study: Study, at: int) -> list[dict[str, Any]]:
         for _ in range(min(_SHUFFLED_ROWS // len(rows) + 1, _MOST_SHUFFLES)):
             values[rows] = rng.permutation(values[rows])
             settings = (target._replace(values=values), rows, (fits[at].penalty,))
-            (vectors,) = methods.directions(study.method, states, *settings, balanced=study.recipe.balanced)
+            (vectors,) = methods.directions(
+                study.method, states, *settings, balanced=study.recipe.balanced
+            )
             shuffled.append(study.measure(states @ vectors.T, target, study.splits.test)[0])
         found.append(
             {

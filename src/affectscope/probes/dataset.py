@@ -35,6 +35,7 @@ class Target(NamedTuple):
     names: tuple[str, ...]
     readout: Readout
     values: Floats
+    weights: Floats | None = None  # by row, for fitting and for choosing settings
 
     @property
     def is_rating(self) -> bool:

@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
@@ -86,7 +88,7 @@ def directions(
     method: str,
     states: Floats,
     target: Target,
-    rows: Floats,
+    rows: NDArray[Any],
     penalties: Sequence[float],
     *,
     balanced: bool,
@@ -97,6 +99,8 @@ def directions(
     if balanced and not target.is_rating:
         _, class_of, sizes = np.unique(values, axis=0, return_inverse=True, return_counts=True)
         weights = 1 / sizes[class_of.ravel()]
+    if target.weights is not None:
+        weights = weights * target.weights[rows]
     # A difference of means is taken as it is; the others weigh every dimension alike.
     spread = np.float32(1) if method == "mean-difference" else chosen.std(0) + np.float32(1e-6)
     solve = ridge if target.is_rating and method in FOR_CLASSES_ONLY else METHODS[method]

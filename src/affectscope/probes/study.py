@@ -101,6 +101,8 @@ class Study:
             if resample
             else np.ones((1, len(places)))
         )
+        if target.weights is not None and rows is self.validated:
+            weights = weights * target.weights[places]
         metric = stats.correlation if target.is_rating else stats.auc
         columns = zip(scores[places].T.astype(float), target.values[places].T, strict=True)
         by_name = np.ma.masked_invalid([metric(score, truth, weights) for score, truth in columns])
@@ -120,4 +122,5 @@ class Study:
             if not usable.any():
                 usable, scores = target.known & ~self.splits.test, fit.scores
             parts.append(calibrate(scores[usable], target, target.values[usable]))
-        return Baseline(*(np.concatenate([part[at] for part in parts]) for at in (0, 1)))
+        means, spreads = [part.mean for part in parts], [part.spread for part in parts]
+        return Baseline(np.concatenate(means), np.concatenate(spreads))

@@ -109,5 +109,7 @@ def projection_chart(projection: dict[str, Any]) -> alt.TopLevelMixin:
     colour = alt.Color("group:N", scale=scale, legend=alt.Legend(orient="right"))
     bare = alt.Axis(labels=False, title=None)
     dots = table(points).mark_circle(size=36, opacity=0.75)
-    placed = dots.encode(x=alt.X("x:Q", axis=bare), y=alt.Y("y:Q", axis=bare), color=colour)
+    placed: alt.Chart = dots.encode(
+        x=alt.X("x:Q", axis=bare), y=alt.Y("y:Q", axis=bare), color=colour
+    )
     return placed.properties(width=700, height=380)

@@ -21,7 +21,10 @@ def probe_page(report: dict[str, Any]) -> str:
     targets = report["targets"].items()
     width = 390 if len(targets) > 1 else 820
     charts = {
-        "layers": [inline_svg(draw.layers_chart(*item, report["layer"], width)) for item in targets],
+        "layers": [
+            inline_svg(draw.layers_chart(name, target, report["layer"], width))
+            for name, target in targets
+        ],
         "calibration": [inline_svg(draw.calibration_chart(*item)) for item in targets],
         "timeline": inline_svg(draw.timeline_chart(report["timeline"])),
         "projection": inline_svg(draw.projection_chart(report["projection"])),

@@ -9,6 +9,7 @@ from affectscope.rules.context import VALENCE, Factors, Unit
 from affectscope.rules.grammar import Grammar, Shape
 from affectscope.rules.rulefile import Line, Rule
 from affectscope.rules.shapes import Match, find
+from affectscope.rules.sieve import Sieve
 from affectscope.rules.structure import Sentence
 from affectscope.rules.vocabulary import Word
 from affectscope.transcript import ASSISTANT, USER
@@ -72,20 +73,24 @@ class Matcher:
     ) -> list[tuple[list[Shape], Sentence, Sentence]]:
         """The shapes that pass the sieve, with the sentence before and the sentence itself."""
         sieve, all_shapes = self._grammar.sieve, self._grammar.shapes
-        lasting, found = sieve.lasting, []
-        state, key, earlier, read_to = sieve.initial, "", None, 0
+        found = []
+        state, earlier, read_to, carried = sieve.initial, None, 0, 0
         for sentence in sentences:
-            for word in words[read_to : sentence.stop]:
-                state = state + state & word.bits_after.get(key, word.bits) | state & lasting
-                key = word.key
-            if passed := (state + state & sieve.closing | state) & sieve.final:
+            state, passed = _sift(sieve, state, words[read_to : sentence.stop])
+            if passed and earlier and carried > 1:
+                # A far gap reaches one sentence back, and the state remembers more than that.
+                state, _ = _sift(sieve, sieve.initial, words[earlier.start : read_to])
+                state = state & sieve.far_reaching | sieve.initial
+                state, passed = _sift(sieve, state, words[read_to : sentence.stop])
+                carried = 1
+            if passed:
                 shapes = []
                 while passed:
                     place = passed.bit_length()
                     passed ^= 1 << place - 1
                     shapes.append(all_shapes[sieve.shape_at[place]])
                 found.append((shapes[::-1], earlier or sentence, sentence))
-            earlier, read_to = sentence, sentence.stop
+            earlier, read_to, carried = sentence, sentence.stop, carried + 1
             if read_to < len(words):
                 state = state & sieve.far_reaching | sieve.initial
         return found
@@ -132,6 +137,15 @@ class Matcher:
                     surrounding |= context.OVERRULED
                 sentence.cues[place] = (first, last, unit, surrounding)
         sentences[-1].cues.append((found.first, found.stop - 1, self._units[rule], 0))
+
+
+def _sift(sieve: Sieve, state: int, words: list[Word]) -> tuple[int, int]:
+    """The state after `words`, and the last bits of the shapes that have got through."""
+    lasting, key = sieve.lasting, ""
+    for word in words:
+        state = state + state & word.bits_after.get(key, word.bits) | state & lasting
+        key = word.key
+    return state, (state + state & sieve.closing | state) & sieve.final
 
 
 def _combine(rule: Rule, signs: list[tuple[Match, Line]]) -> Iterator[Found]:

@@ -83,7 +83,7 @@ class Network:
         return values
 
     def start_head(self, head: str, texts: Sequence[str], targets: ArrayLike) -> None:
-        """Fit a new head to the features as they are. From noise, a few rows would never get there."""
+        """Fit a new head to the features as they are. From noise, few rows would not do."""
         seen: list[torch.Tensor] = []
         order = sorted(range(len(texts)), key=lambda row: len(texts[row]))
         with self.output_layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
