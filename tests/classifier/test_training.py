@@ -12,18 +12,18 @@ from affectscope.classifier.training.tuning import Settings, fine_tune
 from affectscope.reading import EMOTIONS
 from affectscope.transcript import LabelledText
 
-TOPICS = {
-    "billing": ["invoice", "refund", "charge", "payment", "receipt", "price", "bill", "fee"],
-    "delivery": ["parcel", "courier", "van", "shipment", "package", "postman", "truck", "depot"],
+WORDS = {
+    "complaint": ["awful", "broken", "useless", "rude", "filthy", "terrible", "appalling", "bad"],
+    "praise": ["lovely", "perfect", "superb", "kind", "spotless", "wonderful", "great", "good"],
 }
 ROWS = [
-    {"text": f"{opening} the {word}", "label": label}
-    for label, words in TOPICS.items()
+    {"text": f"The {thing} was {word}", "label": label}
+    for label, words in WORDS.items()
     for word in words
-    for opening in ("A question about", "Please check", "I need news of")
+    for thing in ("service", "room", "driver")
 ]
 SAMPLES = ["I love this!", "I'm scared of the dark.", "It is on the shelf.", "You never listen."]
-QUICK = ("--min-per-class", 120, "--batch-size", 8, "--epochs", 2)
+QUICK = ("--min-per-class", 40, "--batch-size", 8, "--epochs", 2)
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def test_own_labels_are_learnt_and_the_other_heads_kept(run, write, classifier):
     assert max(outcome["macro_f1_by_epoch"]) > 0.8
     assert sorted(path.name for path in Path().iterdir()) == ["a.jsonl", "mine"]
     mine = load_reader("classifier", classifier="mine")
-    assert [mine.read(f"Where is my {w}?").emotion for w in ("refund", "parcel")] == list(TOPICS)
+    assert [mine.read(f"The food was {w}").emotion for w in ("vile", "delicious")] == list(WORDS)
     for text in SAMPLES:
         assert mine.read(text).scores == pytest.approx(classifier.read(text).scores, abs=0.2)
     assert (

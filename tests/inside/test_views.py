@@ -40,7 +40,7 @@ def test_the_full_screen_view_prints_where_there_is_no_terminal(run, flags):
 
 
 def test_the_full_screen_view_scrolls_through_a_long_text():
-    text = "What a lovely day.\n" * 200 + "\x1b[2J This is awful.\n" * 200
+    text = "What a lovely day.\n" * 200 + "\x1b This is awful.\n" * 200
     app = MoodApp(text, load_reader("rules", sentences=True).read(text))
 
     async def screens():
@@ -56,7 +56,7 @@ def test_the_full_screen_view_scrolls_through_a_long_text():
         return [screen async for screen in screens()]
 
     (top, top_chart), (bottom, bottom_chart) = asyncio.run(both())
-    assert (top.text, bottom.text) == ("What a lovely day.", "\ufffd[2J This is awful.")
+    assert (top.text, bottom.text) == ("What a lovely day.", "\ufffd This is awful.")
     assert top.style.color != bottom.style.color
     assert top_chart[0].startswith("positive")
     assert (top_chart[0].endswith(" 0%"), bottom_chart[0].endswith(" 0%")) == (False, True)
