@@ -28,10 +28,11 @@ from recipes.corpora import Labelled
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SIX = ("joy", "sadness", "anger", "fear", "disgust", "surprise")
 LOGIT_LENS_LAYER = 28  # its best on dev data
-_PEAK_MEMORY = """import resource, sys, affectscope
+# From Linux's own count, since getrusage would give the peak of the process that started it.
+_PEAK_MEMORY = """import sys, affectscope
 text = open(sys.argv[1], encoding="utf-8").read()
 affectscope.load_reader("lens", model=sys.argv[2]).read(text[: len(text) // int(sys.argv[3])])
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"""
+print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])"""
 
 
 def accuracy(model: LanguageModel, rows: Sequence[Labelled]) -> Iterator[tuple[str, float]]:
