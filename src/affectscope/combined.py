@@ -61,8 +61,8 @@ class MergedReader(Reader):
             merged.tone = reading.tone | merged.tone
             merged.concepts = reading.concepts | merged.concepts
             merged.patterns += reading.patterns
-            shadowed = {name: value for name, value in reading.scores.items() if name in taken}
             if reading.reader not in _WORD_READERS:
+                shadowed = {name: value for name, value in reading.scores.items() if name in taken}
                 shadowed |= reading.emotions if reading is not lead else {}
                 merged.concepts |= {f"{reading.reader}_{name}": v for name, v in shadowed.items()}
         _let_rules_overrule(merged, {reading.reader: reading for reading in scored})

@@ -61,13 +61,10 @@ class _Models:
         decoders = [model for model in self._loaded.values() if not model.is_encoder]
         if self._given is None and decoders:
             return decoders[0]
-        if None not in self._loaded or not encoders:
-            given = self._loaded.get(None)
-            self._loaded[None] = (
-                given
-                if given and not given.is_encoder
-                else LanguageModel.load(self._given, encoders=encoders, **self._loading)
-            )
+        loaded = self._loaded.get(None)
+        # An encoder that a probe admitted is loaded again for the lens, which refuses it.
+        if loaded is None or (loaded.is_encoder and not encoders):
+            self._loaded[None] = LanguageModel.load(self._given, encoders=encoders, **self._loading)
         return self._loaded[None]
 
     def probe(self, source: Any) -> Any:

@@ -12,7 +12,7 @@ from affectscope.activations.templates import Chat
 from affectscope.activations.verdicts import Verdicts
 from affectscope.fingerprint import fingerprint, package_files
 from affectscope.progress import progress
-from affectscope.prose import find_prose
+from affectscope.prose import check_text, find_prose
 from affectscope.reading import Reader, Reading
 from affectscope.transcript import ASSISTANT, USER, Conversation, Turn, standard_role
 
@@ -71,12 +71,11 @@ class DirectionReader(Reader):
         return len(uses) > 1 and any(turn.role in (USER, ASSISTANT) for turn in conversation.turns)
 
     def _items(self, conversation: Conversation) -> list[Item]:
-        unscored = [find_prose(turn.text)[1] for turn in conversation.turns]
         if self._in_context(conversation):
-            return [Chat(conversation.turns, str(conversation.metadata.get("system", "")))]
-        return [
-            "" if why else turn.text for turn, why in zip(conversation.turns, unscored, strict=True)
-        ]
+            for turn in conversation.turns:
+                check_text(turn.text)
+            return [Chat.of(conversation)]
+        return ["" if find_prose(turn.text)[1] else turn.text for turn in conversation.turns]
 
     def _readings(
         self, conversation: Conversation, projections: Iterator[Projected]

@@ -9,7 +9,7 @@ from jinja2 import TemplateError
 
 from affectscope.activations.tokens import Piece, Tokens
 from affectscope.errors import ConfigError
-from affectscope.transcript import ASSISTANT, SYSTEM, USER, Turn
+from affectscope.transcript import ASSISTANT, SYSTEM, USER, Conversation, Turn
 
 # A token's offsets hold its turn's number in their upper bits. The template's own have none.
 TURN_BITS = 32
@@ -23,6 +23,10 @@ _FIXED_DATE = "01 Jan 2025"  # some templates print today's
 class Chat(NamedTuple):
     turns: Sequence[Turn]
     system: str = ""
+
+    @classmethod
+    def of(cls, conversation: Conversation) -> "Chat":
+        return cls(conversation.turns, str(conversation.metadata.get("system", "")))
 
 
 def chat_tokens(tokens: Tokens, chat: Chat, *, prompt: bool = False) -> tuple[int, Iterator[Piece]]:

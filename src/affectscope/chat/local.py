@@ -78,7 +78,7 @@ class LocalChat:
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         conversation = as_conversation([Turn(prompt, USER)] if isinstance(prompt, str) else prompt)
-        chat = Chat(conversation.turns, str(conversation.metadata.get("system", "")))
+        chat = Chat.of(conversation)
         start, pieces = chat_tokens(self.model.tokens, chat, prompt=True)
         ids = [start, *(token for piece, _ in pieces for token in piece)]
         if len(ids) + self.max_tokens > self.model.longest:

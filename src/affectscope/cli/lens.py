@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal, warn
-from affectscope.cli.options import Axes, Json, Lens, ModelOptions
+from affectscope.cli.options import Axes, Json, Lens, ModelOptions, TextFile, Words
 from affectscope.cli.read import given_text
 from affectscope.errors import ConfigError
 from affectscope.files import check_output, read_text
@@ -71,8 +71,8 @@ def fit(
 
 def readout(
     models: ModelOptions,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f.")] = None,
-    file: Annotated[Path | None, typer.Option("-f", "--file", help="Read this file.")] = None,
+    words: Words = None,
+    file: TextFile = None,
     top_k: Annotated[int, typer.Option(min=1, max=100, help="Tokens to show in each cell.")] = 5,
     lens: Lens = None,
     as_json: Json = False,

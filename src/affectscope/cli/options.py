@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from affectscope.probes import Probe
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Words = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f.")]
+TextFile = Annotated[Path | None, typer.Option("-f", "--file", help="Read this file.")]
 Fine = Annotated[bool, typer.Option("--fine", help="Add GoEmotions' 28 finer labels.")]
 Sentences = Annotated[bool, typer.Option("--sentences", help="Also read each sentence.")]
 Tokens = Annotated[bool, typer.Option("--tokens", help="Also each token, with a lens or probe.")]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal
-from affectscope.cli.options import Json, ModelOptions, OneProbe
+from affectscope.cli.options import Json, ModelOptions, OneProbe, TextFile, Words
 from affectscope.cli.read import given_text
 from affectscope.errors import ConfigError, InputError
 from affectscope.files import atomic_output, check_output
@@ -164,12 +164,12 @@ def report(
         if given:
             recipe = dataclasses.replace(recipe, **given.settings)
         study = fitting.run_study(dataset, model, recipe, models.batch_size)
-        refitted = fitting.probe_from(study, model)
-        if given and given.directions.names != refitted.directions.names:
+        names = tuple(name for target in study.dataset.targets for name in target.names)
+        if given and given.directions.names != names:
             raise InputError(
                 f"These rows' labels are not those of {probe}: {', '.join(given.names)}."
             )
-        result = probe_report(study, given or refitted, text, colour_by)
+        result = probe_report(study, given or fitting.probe_from(study, model), text, colour_by)
         if page:
             page.write(probe_page(result))
     if as_json:
@@ -182,8 +182,8 @@ def report(
 
 def show(
     models: ModelOptions,
-    words: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f.")] = None,
-    file: Annotated[Path | None, typer.Option("-f", "--file", help="Read this file.")] = None,
+    words: Words = None,
+    file: TextFile = None,
     probe: OneProbe = None,
     name: Annotated[str | None, typer.Option(help="Which score. Else the first.")] = None,
     plot: Annotated[

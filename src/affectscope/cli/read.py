@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal, warn
-from affectscope.cli.options import Fine, Json, ReaderOptions, Sentences, Tokens
+from affectscope.cli.options import Fine, Json, ReaderOptions, Sentences, TextFile, Tokens
 from affectscope.errors import InputError
 from affectscope.files import STANDARD_INPUT, read_text
 from affectscope.reading import MAX_TEXT_LENGTH, Reading
@@ -19,7 +19,7 @@ def read(
     words: Annotated[
         list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f, or standard input.")
     ] = None,
-    file: Annotated[Path | None, typer.Option("-f", "--file", help="Read this file.")] = None,
+    file: TextFile = None,
     role: Annotated[
         str | None, typer.Option(help="user or assistant: look only for that side's patterns.")
     ] = None,

@@ -1,6 +1,5 @@
 """Where a probe comes from: a file, the cache, the package, or a fit on first use."""
 
-import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -41,18 +40,15 @@ def read_probe(path: Path) -> Directions:
 def states_probe(
     model: LanguageModel, layer: int | None = None, batch_size: int | None = None
 ) -> Probe:
-    for path in (
-        cached_path(model),
-        cached_path(model, layer),
-        *sorted(SHIPPED.glob("*.safetensors")),
-    ):
+    own = cached_path(model, layer)
+    usual = [] if layer is None else [cached_path(model)]
+    for path in (*usual, own, *sorted(SHIPPED.glob("*.safetensors"))):
         found = cache.directions_at(path)
         if found and found.origin.is_kin_of(model) and layer in (None, *found.vectors):
             return Probe(found, model)
     probe = fit_probe(model=model, layer=layer, batch_size=batch_size)
-    return dataclasses.replace(
-        probe, directions=cache.keep_directions(cached_path(model, layer), probe.directions)
-    )
+    cache.keep_directions(own, probe.directions)
+    return probe
 
 
 def cached_path(model: LanguageModel, layer: int | None = None) -> Path:

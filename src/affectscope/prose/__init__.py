@@ -8,8 +8,7 @@ from affectscope.reading import EMPTY, MAX_TEXT_LENGTH, NOT_ENGLISH, ONLY_CODE
 _INVISIBLE = " \t\n\r\f\v\x00\xa0\u200b\u200c\u200d\u2060\ufeff"
 
 
-def find_prose(text: str) -> tuple[str, str | None]:
-    """`text` with code and markup blanked, offsets intact, and why it cannot be scored, if so."""
+def check_text(text: str) -> None:
     if not isinstance(text, str):
         raise TypeError(f"A reader takes a str, not {type(text).__name__}.")
     if len(text) > MAX_TEXT_LENGTH:
@@ -17,6 +16,11 @@ def find_prose(text: str) -> tuple[str, str | None]:
             f"A text of {len(text):,} characters is over the limit of {MAX_TEXT_LENGTH:,}. "
             "Split it into parts."
         )
+
+
+def find_prose(text: str) -> tuple[str, str | None]:
+    """`text` with code and markup blanked, offsets intact, and why it cannot be scored, if so."""
+    check_text(text)
     if not text.strip(_INVISIBLE).strip():
         return text, EMPTY
     prose = blank_markup(text)

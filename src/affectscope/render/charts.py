@@ -11,7 +11,6 @@ from affectscope.errors import OutputError
 from affectscope.files import check_output, replacing
 
 INK, MUTED, GRID = "#1f2430", "#667085", "#e4e7ec"
-# Told apart with any kind of colour blindness.
 SERIES = (
     "#2f6fde", "#e8871e", "#1b9e77", "#a55ec9", "#d6455d",
     "#17a2b8", "#8c6d31", "#e377c2", "#667085", "#9aa52b", "#1f2430",
