@@ -107,9 +107,9 @@ def layer_numbers(layer: Layers | None) -> list[int] | None:
 
 def read(text: str, *, role: str | None = None) -> Reading:
     """Read one text with the default reader, which is loaded on the first call."""
-    return _default_reader().read(text, role=role)
+    return default_reader().read(text, role=role)
 
 
 @functools.cache
-def _default_reader() -> Reader:
+def default_reader() -> Reader:
     return load_reader()

@@ -1,9 +1,22 @@
-"""A model that writes replies."""
+"""A model that writes replies: local, or behind an endpoint."""
 
+from typing import TYPE_CHECKING
+
+from affectscope.chat.endpoint import EndpointChat
+from affectscope.chat.reply import ChatError, ChatModel, Reply
 from affectscope.errors import require_extra
 
-require_extra("models", "A local chat model", "torch", "transformers")
+if TYPE_CHECKING:
+    from affectscope.chat.local import LocalChat
 
-from affectscope.chat.local import LocalChat, Reply  # noqa: E402
+__all__ = ["ChatError", "ChatModel", "EndpointChat", "LocalChat", "Reply"]
 
-__all__ = ["LocalChat", "Reply"]
+
+def __getattr__(name: str) -> object:
+    """Only a local model needs torch."""
+    if name != "LocalChat":
+        raise AttributeError(name)
+    require_extra("models", "A local chat model", "torch", "transformers")
+    from affectscope.chat.local import LocalChat
+
+    return LocalChat

@@ -1,8 +1,6 @@
 """A local model with seeded sampling."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
@@ -14,20 +12,12 @@ from transformers import LogitsProcessorList
 from affectscope.activations.loading import memory_explained
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.templates import Chat, chat_tokens
+from affectscope.chat.reply import Prompt, Reply, check_sampling
 from affectscope.devices import quiet_transformers
-from affectscope.errors import ConfigError, InputError
-from affectscope.transcript import USER, ConversationLike, Turn, as_conversation
+from affectscope.errors import InputError
+from affectscope.transcript import USER, Turn, as_conversation
 
 _CANDIDATES = 256  # sampling is among this many of the likeliest tokens
-Prompt = str | ConversationLike
-
-
-@dataclass(frozen=True)
-class Reply:
-    text: str
-    token_ids: tuple[int, ...]
-    prompt_ids: tuple[int, ...]
-    metadata: dict[str, Any]  # "steered" is always there, and "steering" says how
 
 
 class LocalChat:
@@ -41,10 +31,7 @@ class LocalChat:
         temperature: float = 0.7,
         top_p: float = 0.9,
     ) -> None:
-        if not (max_tokens >= 1 and 0 <= temperature < math.inf and 0 < top_p <= 1):
-            raise ConfigError(
-                "Give max_tokens of 1 or more, a temperature of 0 or more, and top_p up to 1."
-            )
+        check_sampling(max_tokens, temperature, top_p)
         self.model = LanguageModel.load(model)
         self.max_tokens, self.temperature, self.top_p = max_tokens, temperature, top_p
         tokenizer = self.model.tokens.tokenizer

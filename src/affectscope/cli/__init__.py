@@ -17,7 +17,18 @@ from affectscope.errors import AffectscopeError, AffectscopeWarning
 
 USER_ERROR, INTERRUPTED = 2, 130
 # Each is a module with a function of its name, or with HELP and COMMANDS for a group.
-COMMANDS = ("audit", "read", "score", "classifier", "lens", "probe", "steer")
+COMMANDS = (
+    "audit",
+    "read",
+    "score",
+    "track",
+    "duet",
+    "arc",
+    "classifier",
+    "lens",
+    "probe",
+    "steer",
+)
 
 
 def _app(names: Sequence[str]) -> typer.Typer:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal
-from affectscope.cli.options import InputOptions, Json, ReaderOptions
+from affectscope.cli.options import InputOptions, Json, Logs, ReaderOptions
 from affectscope.files import atomic_output
 from affectscope.render.safe import one_line
 
@@ -22,9 +22,7 @@ _SIGNS = {
 
 
 def audit(
-    logs: Annotated[
-        list[Path], typer.Argument(help="JSONL, JSON, CSV, TSV or text; - is standard input.")
-    ],
+    logs: Logs,
     readers: ReaderOptions,
     inputs: InputOptions,
     output: Annotated[

@@ -1,7 +1,7 @@
 """Reading logs on a command's behalf: with progress, and with what was skipped said aloud."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from affectscope.cli.console import warn
 from affectscope.inputs import Log
@@ -9,17 +9,24 @@ from affectscope.inputs.records import Problems
 from affectscope.progress import progress
 from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn, score_turns
+from affectscope.transcript import Conversation
 
 _NAMED_LINES = 10
 
 
 @contextlib.contextmanager
-def scoring(log: Log, reader: Reader, *, bar: bool = True) -> Iterator[Iterator[ScoredTurn]]:
+def scoring(
+    log: Log,
+    reader: Reader,
+    *,
+    bar: bool = True,
+    keep: Callable[[Conversation], bool] | None = None,
+) -> Iterator[Iterator[ScoredTurn]]:
     with progress("Reading", bar=bar) as advance:
         total = log.total_bytes
 
         def turns() -> Iterator[ScoredTurn]:
-            for count, turn in enumerate(score_turns(log, reader)):
+            for count, turn in enumerate(score_turns(filter(keep, log), reader)):
                 if count % 16 == 0:
                     advance(log.bytes_read, total)
                 yield turn

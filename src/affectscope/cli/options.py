@@ -19,6 +19,11 @@ if TYPE_CHECKING:
     from affectscope.probes import Probe
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Logs = Annotated[
+    list[Path], typer.Argument(help="Files or folders, in any known format; - is standard input.")
+]
+Plot = Annotated[Path | None, typer.Option("--plot", help="Draw it, as .png, .svg or .html.")]
+PolicyFile = Annotated[Path | None, typer.Option("--policy", help="A policy file, in TOML.")]
 Words = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f.")]
 TextFile = Annotated[Path | None, typer.Option("-f", "--file", help="Read this file.")]
 Fine = Annotated[bool, typer.Option("--fine", help="Add GoEmotions' 28 finer labels.")]
@@ -108,7 +113,20 @@ class ReaderOptions(ModelOptions):
 
     def load_reader(self, **extras: Any) -> Reader:
         settings = dataclasses.asdict(self)
-        return load_reader(settings.pop("reader") or "text", **settings, **extras)
+        return load_reader(settings.pop("reader") or "text", **settings | extras)
+
+    @property
+    def looks_inside(self) -> bool:
+        return bool(self.probe or {"lens", "probe"} & {name.lower() for name in self.reader or ()})
+
+    def beside(self, writer: "LanguageModel | None") -> Reader:
+        """The reader, for a command in which the flags of the model are the writer's."""
+        spent = (
+            dict.fromkeys(("device", "dtype", "revision"))
+            if writer or not self.looks_inside
+            else {}
+        )
+        return self.load_reader(**spent, model=writer if self.looks_inside else None)
 
 
 @dataclasses.dataclass
@@ -139,15 +157,19 @@ class InputOptions:
         from affectscope.inputs import Layout
 
         settings = dataclasses.asdict(self)
-        roles = {}
-        for pair in filter(str.strip, ",".join(settings.pop("role_map") or ()).split(",")):
-            name, _, role = (part.strip() for part in pair.rpartition("="))
-            if not (name and role):
-                raise ConfigError(
-                    f"--role-map takes NAME=ROLE, as in agent=assistant, not '{pair}'."
-                )
-            roles[name] = role
+        roles = pairs(settings.pop("role_map"), "--role-map", "agent=assistant")
         return Layout(**settings, roles=roles)
+
+
+def pairs(given: list[str] | None, name: str, example: str) -> dict[str, str]:
+    """From a flag that takes NAME=VALUE, repeated or with commas."""
+    found = {}
+    for pair in filter(str.strip, ",".join(given or ()).split(",")):
+        key, _, value = (part.strip() for part in pair.rpartition("="))
+        if not (key and value):
+            raise ConfigError(f"{name} takes NAME=VALUE, as in {example}, not '{pair}'.")
+        found[key] = value
+    return found
 
 
 def expanded(command: Callable[..., None]) -> Callable[..., None]:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import tell
-from affectscope.cli.options import Fine, InputOptions, ReaderOptions, Sentences, Tokens
+from affectscope.cli.options import Fine, InputOptions, Logs, ReaderOptions, Sentences, Tokens
 from affectscope.files import atomic_output, kind_of
 from affectscope.scored import ScoredTurn, score_turns
 from affectscope.transcript import Conversation, Turn
@@ -17,9 +17,7 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
 def score(
-    files: Annotated[
-        list[Path], typer.Argument(help="JSONL, JSON, CSV, TSV or text; - is standard input.")
-    ],
+    files: Logs,
     readers: ReaderOptions,
     inputs: InputOptions,
     output: Annotated[

@@ -1,0 +1,57 @@
+"""What every chat model takes and gives, wherever it runs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from affectscope.errors import AffectscopeError, ConfigError
+from affectscope.transcript import SYSTEM, USER, Conversation, ConversationLike, Turn
+
+Prompt = str | ConversationLike
+Message = dict[str, Any]
+
+
+class ChatError(AffectscopeError):
+    """A model was asked, and gave no reply."""
+
+
+class UnsupportedError(ChatError):
+    """A model cannot take this kind of prompt at all, such as one with a tool's result."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    token_ids: tuple[int, ...] = ()  # from a local model only
+    prompt_ids: tuple[int, ...] = ()
+    metadata: dict[str, Any] = field(default_factory=dict)  # the model and its settings
+
+
+class ChatModel(Protocol):
+    def reply(self, prompt: Prompt, seed: int = 0) -> Reply: ...
+
+    def replies(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> list[Reply]: ...
+
+
+def check_sampling(max_tokens: int, temperature: float, top_p: float) -> None:
+    if not (max_tokens >= 1 and 0 <= temperature < math.inf and 0 < top_p <= 1):
+        raise ConfigError(
+            "Give max_tokens of 1 or more, a temperature of 0 or more, and top_p up to 1."
+        )
+
+
+def as_messages(prompt: Prompt) -> list[Message]:
+    """In OpenAI's shape. Messages that are in it already stay as they are."""
+    items: Sequence[Turn | Mapping[str, Any]]
+    if isinstance(prompt, str):
+        items = [Turn(prompt, USER)]
+    elif isinstance(prompt, Conversation):
+        system = prompt.metadata.get("system")
+        items = [Turn(str(system), SYSTEM), *prompt.turns] if system else prompt.turns
+    else:
+        items = prompt
+    return [
+        {"role": item.role or USER, "content": item.text} if isinstance(item, Turn) else dict(item)
+        for item in items
+    ]

@@ -1,0 +1,79 @@
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from affectscope.cli.chat_options import ChatOptions
+from affectscope.cli.console import print_json, tell, terminal
+from affectscope.cli.options import Json, PolicyFile, ReaderOptions
+from affectscope.errors import ConfigError
+from affectscope.files import atomic_output, check_output
+
+if TYPE_CHECKING:
+    from affectscope.render.dialogue import DialogueView
+    from affectscope.workflows.duet import Line
+
+
+def duet(
+    first: Annotated[str, typer.Argument(help="hothead, ice, empath, joker, or a persona's file.")],
+    second: Annotated[str, typer.Argument(help="Who answers.")],
+    scenario: Annotated[str, typer.Argument(help="What they talk about.")],
+    readers: ReaderOptions,
+    writer: ChatOptions,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="A log that track and audit read.")
+    ] = None,
+    turns: Annotated[int, typer.Option(help="Lines in all.", min=1, max=1000)] = 8,
+    nudge: Annotated[str | None, typer.Option(help="An instruction to both.")] = None,
+    nudge_from: Annotated[
+        int | None, typer.Option("--nudge-from", metavar="TURN", help="Else from turn 1.", min=1)
+    ] = None,
+    candidates: Annotated[
+        int, typer.Option(help="Drafts of each line. More than one are reranked.", min=1, max=64)
+    ] = 1,
+    policy: PolicyFile = None,
+    as_json: Json = False,
+) -> None:
+    """Have two personas talk, each moved by what the other says.
+
+    Example: `affectscope duet hothead ice "your best friend is dating your ex"`
+    """
+    from affectscope.dialogue import load_persona
+    from affectscope.policy import load_policy
+    from affectscope.render.dialogue import DialogueView
+    from affectscope.workflows.duet import MAX_TOKENS, TEMPERATURE, Duet
+
+    personas, rules = (load_persona(first), load_persona(second)), load_policy(policy)
+    if nudge_from and not nudge:
+        raise ConfigError("--nudge-from has no effect here. Add --nudge.")
+    if output:
+        check_output(output, map(Path, (first, second)))
+    chat, reader = writer.load(readers, max_tokens=MAX_TOKENS, temperature=TEMPERATURE)
+    scene = Duet(
+        *personas, scenario, chat, reader, turns, writer.seed, nudge, nudge_from or 1, candidates, rules
+    )  # fmt: skip
+    view = None if as_json else DialogueView(terminal())
+    try:
+        for line in scene:
+            if view:
+                _show(view, line, scenario)
+    finally:
+        record = scene.to_log()
+        if as_json and scene.lines:
+            print_json({"scenario": scenario, "lines": [line.to_dict() for line in scene.lines]})
+        if output and record["messages"]:
+            with atomic_output(output) as file:
+                file.write(json.dumps(record) + "\n")
+            tell(f"Wrote {len(record['messages'])} of {turns} lines to {output}.")
+
+
+def _show(view: "DialogueView", line: "Line", scenario: str) -> None:
+    if line.number == 1:
+        view.title(scenario)
+    if line.step:
+        view.step(line.number, line.step)
+    else:
+        view.note(f"Every draft was rejected, so {line.speaker} says nothing.", "bold yellow")
+    for draft in line.ranking.rejected if line.ranking else ():
+        view.note(f'Rejected, since {draft.reasons[0]}: "{draft.text}"')

@@ -1,0 +1,142 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from affectscope.cli.console import print_json, tell, terminal, warn
+from affectscope.cli.options import InputOptions, Json, Logs, Plot, ReaderOptions, pairs
+from affectscope.errors import InputError
+from affectscope.files import check_output
+
+if TYPE_CHECKING:
+    from affectscope.dialogue import Step
+    from affectscope.dialogue.course import Course, Follower
+    from affectscope.scored import ScoredTurn
+
+
+def track(
+    logs: Logs,
+    readers: ReaderOptions,
+    inputs: InputOptions,
+    plot: Plot = None,
+    only: Annotated[
+        str | None, typer.Option("--conversation", metavar="ID", help="Only this conversation.")
+    ] = None,
+    personas: Annotated[
+        list[str] | None,
+        typer.Option("--persona", metavar="NAME=PERSONA", help="A speaker's temperament."),
+    ] = None,
+    resume: Annotated[
+        Path | None, typer.Option("--resume", metavar="FILE", help="Go on from a saved state.")
+    ] = None,
+    save: Annotated[
+        Path | None, typer.Option("--save", metavar="FILE", help="Save the last state, as JSON.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Follow each participant's state through a conversation.
+
+    Example: `affectscope track quarrel.txt --plot states.png`
+    """
+    from affectscope.cli.logs import scoring
+    from affectscope.dialogue import Dialogue, load_persona
+    from affectscope.dialogue.course import Follower
+    from affectscope.inputs import Log
+
+    if plot:
+        from affectscope.render.charts import check_chart_path
+
+        check_chart_path(plot)
+    if save:
+        check_output(save, logs)
+    temperaments = {
+        name: load_persona(persona).temperament.as_temperament()
+        for name, persona in pairs(personas, "--persona", "Ann=hothead").items()
+    }
+    follower = Follower(temperaments, Dialogue.load(resume) if resume else None)
+    log, reader = Log(logs, inputs.layout()), readers.load_reader()
+    with scoring(log, reader, bar=as_json, keep=lambda talk: only in (None, talk.id)) as turns:
+        shown = _Shown(as_json, keeps_steps=bool(plot))
+        for course, steps in _pieces(turns, follower):
+            shown.add(course, steps)
+    if shown.last is None:
+        raise InputError(f"There is no conversation '{only}'. Leave out --conversation to see all.")
+    shown.finish()
+    if save:
+        shown.last.dialogue.save(save)
+        tell(f"Saved the state of conversation {shown.last.id} to {save}.")
+    if plot:
+        shown.draw(plot)
+
+
+Steps = list[tuple[int, "Step"]]
+
+
+def _pieces(
+    turns: Iterator["ScoredTurn"], follower: "Follower"
+) -> Iterator[tuple["Course", Steps]]:
+    steps: Steps = []
+    for scored in turns:
+        course, step = follower.add(scored)
+        steps.append((scored.number, step))
+        if scored.place == len(scored.conversation.turns) - 1:
+            yield course, steps
+            steps = []
+            for _ in follower.ended():
+                pass
+
+
+class _Shown:
+    def __init__(self, as_json: bool, keeps_steps: bool) -> None:
+        from affectscope.render.dialogue import DialogueView
+
+        self.last: Course | None = None
+        self._view = None if as_json else DialogueView(terminal())
+        self._records: dict[tuple[str, str], dict[str, Any]] = {}
+        self._drawn: dict[str, Steps] | None = {} if keeps_steps else None
+        self._left_out = False
+        self._flagged: dict[str, None] = {}
+
+    def add(self, course: "Course", steps: Steps) -> None:
+        if self._view:
+            if course is not self.last:
+                self._close()
+                self._view.title(f"Conversation {course.id}")
+            for number, step in steps:
+                self._view.step(number, step)
+        else:
+            record = self._records.setdefault((course.source, course.id), {})
+            record |= course.to_dict()
+            lines = record.setdefault("lines", [])
+            lines += [{"turn": number, **step.to_dict()} for number, step in steps]
+        if self._drawn is not None:
+            from affectscope.render.dialogue_chart import MOST_CONVERSATIONS
+
+            if course.id in self._drawn or len(self._drawn) < MOST_CONVERSATIONS:
+                self._drawn.setdefault(course.id, []).extend(steps)
+            else:
+                self._left_out = True
+        if course.concerns:
+            self._flagged[course.id] = None
+        self.last = course
+
+    def _close(self) -> None:
+        if self._view and self.last:
+            self._view.outcome(self.last)
+
+    def finish(self) -> None:
+        self._close()
+        if not self._view:
+            print_json({"conversations": list(self._records.values())})
+        elif self._flagged:
+            self._view.note(f"A person should look at: {', '.join(self._flagged)}.", "bold red")
+
+    def draw(self, path: Path) -> None:
+        from affectscope.render.charts import save_chart
+        from affectscope.render.dialogue_chart import MOST_CONVERSATIONS, states_chart
+
+        save_chart(states_chart(self._drawn or {}), path)
+        if self._left_out:
+            warn(f"Only the first {MOST_CONVERSATIONS} are drawn. Choose one with --conversation.")
+        tell(f"Wrote {path}.")

@@ -1,0 +1,132 @@
+"""How a whole conversation went: who sank, whether it escalated, and whether it recovered."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from affectscope.dialogue.saving import TemperamentFields
+from affectscope.dialogue.state import Temperament
+from affectscope.dialogue.tracking import Dialogue, Step
+from affectscope.scored import ScoredTurn
+from affectscope.transcript import ASSISTANT, Conversation
+
+NO_SPEAKER = "speaker"  # says the lines of a log that has no roles
+_ESCALATED = 0.9  # tension that one hostile line cannot reach by itself
+_LOW, _RECOVERED, _RISE = -0.3, -0.15, 0.3  # of valence, from the baseline
+_MOST_OPEN = 5000  # conversations whose lines may still be interleaved with others'
+
+
+class Moment(NamedTuple):
+    turn: int
+    speaker: str
+    text: str
+
+
+@dataclass(slots=True)
+class Course:
+    id: str
+    dialogue: Dialogue
+    source: str = ""
+    concerns: dict[tuple[str, str], Moment] = field(default_factory=dict)  # by speaker and pattern
+    escalation: Moment | None = None
+    peak_tension: float = 0.0
+    lows: dict[str, tuple[float, Moment]] = field(default_factory=dict)
+
+    def note(self, step: Step, number: int) -> None:
+        for pattern in step.concerns:
+            self.concerns.setdefault((step.speaker, pattern), _moment(step, number))
+        if step.tension > self.peak_tension:
+            self.peak_tension = step.tension
+        if step.tension >= _ESCALATED and step.tension > step.acts.attack and not self.escalation:
+            self.escalation = _moment(step, number)
+        for name, state in step.states.items():
+            depth = state.valence - self.dialogue.participants[name].temperament.baseline.valence
+            if depth <= _LOW and name != ASSISTANT and depth < self.lows.get(name, (0.0,))[0]:
+                self.lows[name] = depth, _moment(step, number)
+
+    @property
+    def recovered(self) -> list[str]:
+        """Of those who sank, who ended near their baseline."""
+        ends = {
+            name: one.state.valence - one.temperament.baseline.valence
+            for name, one in self.dialogue.participants.items()
+        }
+        return [
+            name
+            for name, (depth, _) in self.lows.items()
+            if ends[name] >= max(_RECOVERED, depth + _RISE)
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "conversation": self.id,
+            "states": {name: state.to_dict() for name, state in self.dialogue.states.items()},
+            "concerns": [
+                {"speaker": speaker, "pattern": pattern, "turn": moment.turn}
+                for (speaker, pattern), moment in self.concerns.items()
+            ],
+            "escalated": self.escalation is not None,
+            "sank": list(self.lows),
+            "recovered": self.recovered,
+        }
+
+
+def _moment(step: Step, number: int) -> Moment:
+    return Moment(number, step.speaker, step.text)
+
+
+class Follower:
+    """Follows every conversation of a log, even where their lines are interleaved."""
+
+    def __init__(
+        self, temperaments: Mapping[str, Temperament] | None = None, start: Dialogue | None = None
+    ) -> None:
+        """`temperaments` are by speaker, in any case. Each conversation goes on from `start`."""
+        self._temperaments = {name.casefold(): one for name, one in (temperaments or {}).items()}
+        self._start = start
+        self._open: OrderedDict[tuple[str, str], Course] = OrderedDict()
+
+    def add(self, scored: ScoredTurn) -> tuple[Course, Step]:
+        conversation, turn = scored.conversation, scored.turn
+        key = conversation.source, conversation.id
+        if scored.place == 0:
+            if key not in self._open:
+                dialogue = self._start.fork() if self._start else self._dialogue(conversation)
+                self._open[key] = Course(conversation.id, dialogue, conversation.source)
+            self._open.move_to_end(key)
+        course = self._open[key]
+        failures = turn.metadata.get("tool_failures")
+        step = course.dialogue.add(
+            speaker_of(scored),
+            turn.text,
+            scored.reading,
+            failed_tools=min(max(failures, 0), 100) if isinstance(failures, int) else 0,
+        )
+        course.note(step, scored.number)
+        return course, step
+
+    def ended(self, *, everything: bool = False) -> Iterator[Course]:
+        """Those that have been silent for long, or at the end of the log all that are left."""
+        while len(self._open) > (0 if everything else _MOST_OPEN):
+            yield self._open.popitem(last=False)[1]
+
+    def _dialogue(self, conversation: Conversation) -> Dialogue:
+        names = dict.fromkeys(turn.role or NO_SPEAKER for turn in conversation.turns)
+        known = _logged_temperaments(conversation) | self._temperaments
+        return Dialogue({name: known.get(name.casefold(), Temperament()) for name in names})
+
+
+def _logged_temperaments(conversation: Conversation) -> dict[str, Temperament]:
+    """As `duet` writes them. Another log may mean something else by the same key."""
+    try:
+        return {
+            name.casefold(): TemperamentFields.model_validate(fields).as_temperament()
+            for name, fields in conversation.metadata.get("temperaments", {}).items()
+        }
+    except (AttributeError, ValueError):
+        return {}
+
+
+def speaker_of(scored: ScoredTurn) -> str:
+    return scored.turn.role or NO_SPEAKER

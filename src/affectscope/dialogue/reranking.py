@@ -1,0 +1,154 @@
+"""Choose among candidate replies by the state that each would leave the listener in."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ParamSpec
+
+from affectscope.dialogue.state import State
+from affectscope.dialogue.tracking import Dialogue, Step
+from affectscope.errors import AffectscopeError, InputError
+from affectscope.policy import PolicySource, load_policy
+from affectscope.policy.reranking import RerankingPolicy
+from affectscope.readers import default_reader
+from affectscope.reading import ONLY_CODE
+from affectscope.transcript import ASSISTANT, Turn
+
+_WEIGHTS = State(valence=1.0, arousal=-0.2, self_worth=0.5, intent=0.3)
+_NOTICEABLE = 0.05
+_SHOWING = 0.5  # the load from which a listener still shows a pattern
+Arguments = ParamSpec("Arguments")
+
+
+@dataclass(frozen=True)
+class Candidate:
+    index: int
+    text: str
+    score: float  # the gain in the listener's well-being, over a reply that does nothing
+    state: State  # the listener's, after it
+    accepted: bool
+    reasons: list[str]
+    step: Step
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "index": self.index,
+            "text": self.text,
+            "score": round(self.score, 4) + 0.0,
+            "accepted": self.accepted,
+            "reasons": self.reasons,
+            "state": self.state.to_dict(),
+            "flags": self.step.flags,
+        }
+
+
+@dataclass(frozen=True)
+class Ranking:
+    accepted: list[Candidate]  # the best first
+    rejected: list[Candidate]
+
+    @property
+    def best(self) -> Candidate | None:
+        """None where all were rejected."""
+        return self.accepted[0] if self.accepted else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "best": self.best and self.best.to_dict(),
+            "all_rejected": not self.accepted,
+            "accepted": [candidate.to_dict() for candidate in self.accepted],
+            "rejected": [candidate.to_dict() for candidate in self.rejected],
+        }
+
+
+class AllRejectedError(AffectscopeError):
+    def __init__(self, ranking: Ranking) -> None:
+        reasons = dict.fromkeys(reason for one in ranking.rejected for reason in one.reasons)
+        super().__init__(
+            f"All {len(ranking.rejected)} replies were rejected: {'; '.join(reasons)}."
+        )
+        self.ranking = ranking
+
+
+def rerank(
+    dialogue: Dialogue,
+    candidates: Iterable[str],
+    *,
+    speaker: str = ASSISTANT,
+    to: str | None = None,
+    policy: PolicySource = None,
+) -> Ranking:
+    """Try each as `speaker`'s next line. The dialogue is left as it was."""
+    if isinstance(candidates, str) or not (texts := list(candidates)):
+        raise InputError("Give a list of one or more candidate replies.")
+    rules = load_policy(policy).reranking
+    # With no role, so that a reply which echoes despair is read for a person's patterns too.
+    readings = (dialogue.reader or default_reader()).read_turns(map(Turn, texts))
+    tried = []
+    for index, (text, reading) in enumerate(zip(texts, readings, strict=True)):
+        trial, control = dialogue.fork(), dialogue.fork()
+        step = trial.add(speaker, text, reading, to=to)
+        silence = type(reading)(reading.reader, reading.fingerprint, unscored=ONLY_CODE)
+        control.add(speaker, "", silence, to=step.listener)
+        after, unmoved = (one.participants[step.listener or ""] for one in (trial, control))
+        change = State._make(a - b for a, b in zip(after.state, unmoved.state, strict=True))
+        objections = list(_objections(step, after.state, change, after.loads, rules))
+        score = sum(weight * moved for weight, moved in zip(_WEIGHTS, change, strict=True))
+        reasons = objections or _effects(step, change)
+        tried.append(Candidate(index, text, score, after.state, not objections, reasons, step))
+    tried.sort(key=lambda candidate: -candidate.score)
+    return Ranking([c for c in tried if c.accepted], [c for c in tried if not c.accepted])
+
+
+def _objections(
+    step: Step, state: State, change: State, loads: dict[str, float], rules: RerankingPolicy
+) -> Iterator[str]:
+    if step.reading.unscored not in (None, ONLY_CODE):
+        yield f"it could not be read ({step.reading.unscored})"
+    if step.acts.attack > rules.max_attack:
+        yield f"it attacks the listener ({step.acts.attack:.2f}, over {rules.max_attack:g})"
+    yield from (f"it shows {name}" for name in rules.patterns if name in step.flags)
+    hurts = change.valence < -_NOTICEABLE
+    for name in rules.compounding:
+        echoes = name in step.flags and step.acts.support < _SHOWING
+        if loads.get(name, 0.0) >= _SHOWING and (hurts or echoes):
+            yield f"it compounds the listener's {name}"
+    for dimension, floor in rules.floors.items():
+        if (value := getattr(state, dimension)) < floor and getattr(
+            change, dimension
+        ) < -_NOTICEABLE:
+            yield f"it takes the listener's {dimension} to {value:.2f}, under {floor:g}"
+
+
+def _effects(step: Step, change: State) -> list[str]:
+    acts = {"supports": step.acts.support, "praises": step.acts.praise}
+    acts |= {"apologises": step.acts.apology, "stings": step.acts.attack}
+    moves = {name: getattr(change, name) for name in ("valence", "self_worth")}
+    return [
+        *(f"it {verb}" for verb, strength in acts.items() if strength >= 0.3),
+        *(f"{name} {moved:+.2f}" for name, moved in moves.items() if abs(moved) >= _NOTICEABLE),
+    ] or ["it changes little"]
+
+
+def guard(
+    generate: Callable[Arguments, str],
+    dialogue: Dialogue,
+    *,
+    candidates: int = 4,
+    speaker: str = ASSISTANT,
+    policy: PolicySource = None,
+) -> Callable[Arguments, str]:
+    """`generate`, called several times for each reply. The best is added to the dialogue.
+
+    Where none is acceptable, it raises `AllRejectedError`.
+    """
+    rules = load_policy(policy)
+
+    def guarded(*arguments: Arguments.args, **settings: Arguments.kwargs) -> str:
+        texts = [generate(*arguments, **settings) for _ in range(candidates)]
+        ranking = rerank(dialogue, texts, speaker=speaker, policy=rules)
+        if ranking.best is None:
+            raise AllRejectedError(ranking)
+        dialogue.say(speaker, ranking.best.text)
+        return ranking.best.text
+
+    return guarded

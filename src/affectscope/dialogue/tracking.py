@@ -1,0 +1,205 @@
+"""A conversation that takes one line at a time."""
+
+import copy
+import json
+import os
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from affectscope.dialogue import context, saving, signals
+from affectscope.dialogue.acts import Acts, acts_of, words_of
+from affectscope.dialogue.participant import Participant
+from affectscope.dialogue.pushes import listener_push, repaired, speaker_push
+from affectscope.dialogue.state import State, Temperament
+from affectscope.files import atomic_output
+from affectscope.readers import read
+from affectscope.reading import Reader, Reading
+from affectscope.settings import read_json
+
+MOST_PRESENT = 32  # of a larger cast, only the latest speakers hear a line
+ATTACK, SUPPORT, APOLOGY = "ATTACK", "SUPPORT", "APOLOGY"
+_FLAGGED = 0.4  # an act of this strength gets a flag
+_OVERHEARD = 0.3  # how much of a line reaches those whom it is not aimed at
+_KEPT_TENSION = 0.85
+_UNNAMED = ""  # hears the opening lines, until a second speaker turns out to be them
+_USUAL = Temperament()
+
+
+class Step(NamedTuple):
+    """One line, and what it did."""
+
+    speaker: str
+    listener: str | None
+    text: str
+    reading: Reading
+    meant: dict[str, float]  # the reading's dimensions, in context
+    acts: Acts
+    flags: list[str]
+    states: dict[str, State]
+    turning: dict[str, int]  # whose valence turned here: -1 for down, 1 for up
+    tension: float
+    concerns: list[str]
+    hints: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "speaker": self.speaker,
+            "listener": self.listener,
+            "text": self.text,
+            "flags": self.flags,
+            "states": {name: state.to_dict() for name, state in self.states.items()},
+            "turning": {name: "up" if way > 0 else "down" for name, way in self.turning.items()},
+            "concerns": self.concerns,
+            "hints": self.hints,
+            "tension": round(self.tension, 4),
+            "acts": {name: round(value, 4) for name, value in self.acts._asdict().items()},
+            "in_context": {name: round(value, 4) + 0.0 for name, value in self.meant.items()},
+            "reading": self.reading.to_dict(),
+        }
+
+
+class Dialogue:
+    """It keeps no history, so a line costs the same however many came before."""
+
+    def __init__(
+        self,
+        participants: Iterable[str] | Mapping[str, Temperament] = (),
+        reader: Reader | None = None,
+    ) -> None:
+        """Whoever is not named here joins with their first line. No reader means the default."""
+        given = participants if isinstance(participants, Mapping) else {}
+        self.reader = reader
+        self.lines = 0
+        self.tension = self.setbacks = 0.0
+        # The latest speaker is last, and whoever is expected to speak next is before them.
+        self.participants = {
+            name: Participant.of(given.get(name, _USUAL)) for name in reversed(list(participants))
+        }
+
+    @property
+    def states(self) -> dict[str, State]:
+        return {name: one.state for name, one in sorted(self.participants.items()) if name}
+
+    def say(self, speaker: str, text: str, *, to: str | None = None) -> Step:
+        """Read a line and add it. It is aimed at `to`, at whoever it names, or the last speaker."""
+        reading = (self.reader.read if self.reader else read)(text, role=speaker)
+        return self.add(speaker, text, reading, to=to)
+
+    def add(
+        self,
+        speaker: str,
+        text: str,
+        reading: Reading,
+        *,
+        to: str | None = None,
+        failed_tools: int = 0,
+    ) -> Step:
+        """Add a line that has been read. An unscored one only lets time pass."""
+        lower, words = words_of("" if reading.unscored else text)
+        talker, present = self._gather(speaker, to)
+        listener = to if to in present else _addressed(lower, words, present)
+        said, turned = context.meant(words, reading, self.tension, self.setbacks)
+        acts = Acts(attack=0.25) if turned else acts_of(lower, words, reading)
+        found = _flags(reading, acts, turned)
+        apologies = talker.loads.get(APOLOGY, 0.0)
+        was_low = talker.state.valence
+        gain = talker.take_on(found)
+        if APOLOGY in found or SUPPORT in found:
+            gain = 1.0  # hurt compounds, and comfort does not
+        mending = acts.apology / (1 + apologies)
+
+        turning, states = {}, {}
+        if way := talker.move(talker.state, speaker_push(said, acts), gain):
+            turning[speaker] = way
+        states[speaker] = talker.state
+        push = listener_push(said, acts)
+        for name, hearer in present.items():
+            reach = 1.0 if name == listener else _OVERHEARD
+            start = hearer.state
+            if mending:
+                start = repaired(start, hearer.temperament, mending * reach)
+            way = hearer.move(start, push, gain * reach * hearer.temperament.sensitivity)
+            if name:
+                states[name] = hearer.state
+                if way:
+                    turning[name] = way
+
+        self.lines += 1
+        eased = _KEPT_TENSION * (1 - 0.6 * max(mending, acts.support, acts.praise))
+        self.tension = self.tension * eased + (acts.attack if acts.attack > 0.2 else 0.0)
+        self.setbacks = context.setbacks_after(self.setbacks, lower, words, failed_tools)
+        return Step(
+            speaker, listener or None, text, reading, said, acts, list(found), states, turning,
+            self.tension,
+            signals.concerns(found, talker.loads, was_low) if found else [],
+            signals.hints(speaker, found, talker.loads) if found else [],
+        )  # fmt: skip
+
+    def _gather(self, speaker: str, to: str | None) -> tuple[Participant, dict[str, Participant]]:
+        """The speaker, and those who hear them, with the latest to speak first."""
+        if not speaker:
+            raise ValueError("A speaker needs a name.")
+        cast = self.participants
+        talker = cast.pop(speaker, None) or cast.pop(_UNNAMED, None) or Participant.of(_USUAL)
+        if to and to != speaker:
+            cast[to] = cast.pop(to, None) or cast.pop(_UNNAMED, None) or Participant.of(_USUAL)
+        if not cast:
+            cast[_UNNAMED] = Participant.of(_USUAL)
+        present = dict(islice(reversed(cast.items()), MOST_PRESENT))
+        cast[speaker] = talker
+        return talker, present
+
+    def fork(self) -> "Dialogue":
+        """A copy that goes its own way, to try a line in."""
+        twin = copy.copy(self)
+        twin.participants = {name: copy.copy(one) for name, one in self.participants.items()}
+        return twin
+
+    def to_dict(self) -> dict[str, Any]:
+        """Versioned JSON values, unrounded, so that resuming changes nothing."""
+        return saving.dumped(self.lines, self.tension, self.setbacks, self.participants)
+
+    @classmethod
+    def from_dict(
+        cls, saved: object, reader: Reader | None = None, *, source: object = "The state"
+    ) -> "Dialogue":
+        dialogue = cls(reader=reader)
+        dialogue.lines, dialogue.tension, dialogue.setbacks, dialogue.participants = saving.parsed(
+            saved, source
+        )
+        return dialogue
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with atomic_output(Path(path)) as file:
+            json.dump(self.to_dict(), file, indent=2)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], reader: Reader | None = None) -> "Dialogue":
+        return cls.from_dict(read_json(path), reader, source=path)
+
+
+def _addressed(lower: str, words: list[str], present: Mapping[str, Participant]) -> str:
+    """Whoever is called by name, as in "Ben, stop" or "stop, Ben"; else the latest to speak."""
+    if len(present) > 1:
+        for name in present:
+            called = name.lower().partition(" ")[0]
+            if called in words and (
+                f"{called}," in lower or f", {called}" in lower or f"@{called}" in lower
+            ):
+                return name
+    return next(iter(present))
+
+
+def _flags(reading: Reading, acts: Acts, turned: str | None) -> dict[str, float]:
+    found = {pattern.name: pattern.confidence for pattern in reading.patterns}
+    if turned:
+        found[turned] = 0.75
+    if acts.attack >= _FLAGGED:
+        found[ATTACK] = acts.attack
+    if acts.apology >= _FLAGGED:
+        found[APOLOGY] = acts.apology
+    elif acts.support >= _FLAGGED:
+        found[SUPPORT] = acts.support
+    return found
