@@ -34,6 +34,7 @@ class Conversation:
     metadata: dict[str, Any] = field(default_factory=dict)
     first_turn: int = 0
     source: str = ""  # the file that it came from
+    named: bool = True  # False where the log gave no id, and `id` is only a place in the file
 
 
 class LabelledText(NamedTuple):

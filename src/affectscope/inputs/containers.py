@@ -10,11 +10,12 @@ from affectscope.inputs.formats import FORMATS
 from affectscope.inputs.json_records import json_records, looks_like_json
 from affectscope.inputs.layout import USUAL_NAMES, Layout, plain
 from affectscope.inputs.records import Problems, Record
+from affectscope.inputs.script_records import looks_like_script, script_records
 from affectscope.inputs.table_records import table_records
 from affectscope.inputs.text_records import line_records, paragraph_records, whole_record
 
 _PLAIN_TEXT = {"lines": line_records, "paragraphs": paragraph_records, "whole": whole_record}
-CONTAINERS = ("json", "table", *_PLAIN_TEXT)
+CONTAINERS = ("json", "table", "script", *_PLAIN_TEXT)
 _BY_SUFFIX = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     **dict.fromkeys((".csv", ".tsv", ".tab"), "table"),
@@ -33,6 +34,10 @@ def records_of(
     container = layout.format if layout.format in CONTAINERS else _guess(path, file, given, names)
     if container == "json":
         return _unwrapped(json_records(file, problems), layout)
+    if container == "lines" and not layout.format and looks_like_script(file.head, layout):
+        container = "script"
+    if container == "script":
+        return script_records(file, layout)
     if container == "table":
         return table_records(file, names, problems)
     return _PLAIN_TEXT[str(container)](file)

@@ -74,6 +74,7 @@ class Log:
             used += 1
             conversation.source = file.name
             if not conversation.id:
+                conversation.named = False
                 conversation.id = f"{path.name}:{used}" if len(self.paths) > 1 else str(used)
             self._settle_times(conversation, record, day_first)
             yield conversation

@@ -1,0 +1,78 @@
+import pytest
+
+from affectscope.errors import InputError
+from affectscope.inputs import Layout, Log
+
+SAID = [("Ana", "You came back."), ("Old Tom", "I did: at last."), ("Ana", "Sit down.")]
+
+
+def turns(path, **layout):
+    return [(t.role, t.text) for c in Log([path], Layout(**layout)) for t in c.turns]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "{}: {}\n",
+        "{}: {}\r\n\r\n",
+        "**{}:** {}\n",
+        "**{}**: {}\n",
+        "[10:31] {}: {}\n",
+        "[2026-03-25 10:31:05] {}: {}\n",
+        "{} (quietly): {}\n",
+        "  {} :\t{}\n",
+        "{}:{}\n",
+    ],
+)
+@pytest.mark.parametrize("title", ["", "The Return\n\n", "# The Return\n", "Title: Back\n=====\n"])
+def test_scripts_as_people_type_them(write, shape, title):
+    assert turns(write("a.txt", title + "".join(shape.format(*turn) for turn in SAID))) == SAID
+
+
+def test_a_turn_runs_on_and_the_first_spelling_wins(write):
+    path = write("a.txt", "Ana: One\n  two\nNote: three\nBEN: Four\nANA: Five\nben: Six\n")
+    assert turns(path) == [
+        ("Ana", "One\ntwo\nNote: three"),
+        ("BEN", "Four"),
+        ("Ana", "Five"),
+        ("BEN", "Six"),
+    ]
+
+
+def test_a_rule_starts_another_conversation(write):
+    text = "Late\n[10:31] Ana (aside): Hm.\nBen: Yes?\n---\nAna: Hi.\n===\nBen: Bye.\n"
+    first, *rest = Log([write("a.md", text)])
+    assert (first.id, first.named, first.metadata) == ("1", False, {"title": "Late"})
+    assert first.turns[0].metadata == {"clock": "10:31", "aside": "aside"}
+    assert [chat.id for chat in rest] == ["2", "3"]
+
+
+def test_roles_are_standard_or_mapped(write):
+    path = write("a.txt", "System: Be kind.\nUser: hi\nAssistant:\nHello.\n\nYou need:\nAgent: Yo")
+    assert turns(path, roles={"agent": "assistant"}) == [
+        ("user", "hi"),
+        ("assistant", "Hello.\n\nYou need:"),
+        ("assistant", "Yo"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Loved it.\nOne complaint: the lid.\nBroke in a week.\nWarning: it is hot.",
+        "Pros: Light\nCons: Loud\nPros: Cheap\nCons: Ugly",
+        "Awful: it broke\nLovely: my son adores it",
+        "Great product: Works well\nTerrible service: Never again",
+        "See https://example.org\nhttps://example.org/a\nAt 10:30 it broke",
+        "Amazon: Never again.\nFine.\nGood.\nToo small.\nAmazon: Late again.\nNice.",
+    ],
+)
+def test_prose_with_colons_is_not_a_script(write, text):
+    assert turns(write("a.txt", text)) == [(None, line) for line in text.splitlines()]
+
+
+def test_the_format_flag_overrules(write):
+    assert turns(write("a.txt", "Ana: hi"), format="script") == [("Ana", "hi")]
+    assert turns(write("a.txt", "Ana: Hi\nBen: Yo"), format="lines")[0] == (None, "Ana: Hi")
+    with pytest.raises(InputError, match="Name: words"):
+        turns(write("a.txt", "Only prose."), format="script")
