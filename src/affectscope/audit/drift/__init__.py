@@ -1,0 +1,7 @@
+"""Whether an assistant has changed for the worse, from daily counts of flagged conversations."""
+
+from affectscope.audit.drift.counts import HISTORY_DAYS
+from affectscope.audit.drift.find import find_drift
+from affectscope.audit.drift.records import Cell, Drift, Shift, Thin
+
+__all__ = ["HISTORY_DAYS", "Cell", "Drift", "Shift", "Thin", "find_drift"]
