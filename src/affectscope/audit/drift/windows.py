@@ -12,6 +12,7 @@ LEAST_BASELINE = 30  # conversations
 _LONGEST_WINDOW = 45
 _SHORT_BASELINE, _SHORT_BASELINE_BUDGET = 14, 0.1
 _DAYS_OVER_LIMIT = 3
+_LONG_TAIL = 0.8
 _LOOKS_AT_TODAY = 4  # hourly checks of a growing day are about as many fresh chances
 
 
@@ -61,7 +62,12 @@ def _against_baseline(
     usual = share(past_rate * conversations, expected)
     rate = usual * share(window.expected, window.conversations)
     past_unevenness = share(earlier(onwards(daily.conversations**2)), conversations**2)
-    spread = dispersion * (unevenness(daily.conversations) + past_unevenness)
+    spread = dispersion * unevenness(daily.conversations)
+    # Rates tend to vary by factors, with a longer tail than a beta's. That shows as far as
+    # the days' differences outweigh the noise of counting.
+    outweighs = spread * rate * window.conversations
+    spread *= 1 + _LONG_TAIL * outweighs / (1 + outweighs)
+    spread += dispersion * past_unevenness
     spread += 1 / ((conversations + 1) * past_rate * (1 - past_rate))
     matters = (
         (days >= HISTORY_DAYS - _LONGEST_WINDOW)
