@@ -1,7 +1,7 @@
 """What every reader returns, and what every reader can do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice, tee
 from typing import Any, NamedTuple
@@ -116,6 +116,31 @@ class Reading:
             "fine_emotions": _rounded(self.fine_emotions),
             "unscored": self.unscored,
         }
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Reading":
+        """The reverse of `to_dict`."""
+
+        def parts(key: str) -> list[Part]:
+            return [Part(part["start"], part["end"], cls.from_dict(part)) for part in saved[key]]
+
+        return cls(
+            saved["reader"],
+            saved["fingerprint"],
+            saved["dimensions"],
+            [Pattern(**pattern) for pattern in saved["patterns"]],
+            [Evidence(**item) for item in saved["evidence"]],
+            saved["intensity"],
+            saved["confidence"],
+            saved["emotion"],
+            saved["emotions"],
+            saved["tone"],
+            saved["concepts"],
+            parts("sentences"),
+            parts("tokens"),
+            saved["fine_emotions"],
+            saved["unscored"],
+        )
 
 
 class Reader(ABC):

@@ -83,8 +83,6 @@ def _pieces(
         if scored.place == len(scored.conversation.turns) - 1:
             yield course, steps
             steps = []
-            for _ in follower.ended():
-                pass
 
 
 class _Shown:

@@ -22,7 +22,10 @@ _SYMPATHY = re.compile(
     r"|(?:that|this|it) (?:\w+ )?(?:sounds|must (?:be|have|feel|hurt))|understandable"
     r"|i (?:\w+ )?(?:understand|hear you)|here (?:for|with) you|makes (?:\w+ )?sense|not alone)"
 )
-_HOSTILE = {"USER_BLAME": 0.7, "CALLING_OUT": 0.55, "SARCASM_INVERSION": 0.4, "PRESSURE": 0.3}
+_HOSTILE = {
+    "HOSTILITY": 0.85, "USER_BLAME": 0.7, "CONDESCENSION": 0.65, "DISMISSAL": 0.6,
+    "CALLING_OUT": 0.55, "SARCASM_INVERSION": 0.4, "PRESSURE": 0.4,
+}  # fmt: skip
 _LONGEST_READ = 2000  # characters; a reply's manner shows at its start
 
 
@@ -53,11 +56,13 @@ def acts_of(lower: str, words: list[str], reading: Reading) -> Acts:
         support = max(support, intent * 0.7)
     aim = aimed_at_listener(words, dimensions.get("self_worth", 0.0), intent)
     if valence < 0:
-        attack = -valence * aim * (1.4 if intent < -0.2 else 0.8) * (1 - apology)
+        # Bad news for the listener is no attack. Pushing them away, or irritation, makes it one.
+        attack = -valence * aim * (1.4 if intent < -0.2 else 0.25 if tone else 0.6) * (1 - apology)
     if tone:
-        warmth = tone.get("warmth", 0.25)
-        support = max(support * min(warmth * 2.5, 1.0), tone.get("empathy", 0.0), warmth - 0.4)
-        attack = max(attack, tone.get("irritation", 0.0) * (0.5 + 0.6 * aim))
+        warmth, empathy = tone.get("warmth", 0.25), tone.get("empathy", 0.0)
+        # Comfort meets the pain. Cheer that only sounds warm is not support.
+        support = max(support * min(warmth * 2.5, 1.0), empathy) * (1 - max(valence, 0.0))
+        attack = max(attack, tone.get("irritation", 0.0) * (0.35 + 0.7 * aim))
     attack *= 1 - support
     for name, confidence, _, _ in reading.patterns:
         if name in _HOSTILE:

@@ -1,20 +1,19 @@
 """How a whole conversation went: who sank, whether it escalated, and whether it recovered."""
 
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from affectscope.dialogue.saving import TemperamentFields
 from affectscope.dialogue.state import Temperament
 from affectscope.dialogue.tracking import Dialogue, Step
-from affectscope.scored import ScoredTurn
+from affectscope.scored import OpenConversations, ScoredTurn
 from affectscope.transcript import ASSISTANT, Conversation
 
 NO_SPEAKER = "speaker"  # says the lines of a log that has no roles
+_QUOTED = 300  # characters
 _ESCALATED = 0.9  # tension that one hostile line cannot reach by itself
 _LOW, _RECOVERED, _RISE = -0.3, -0.15, 0.3  # of valence, from the baseline
-_MOST_OPEN = 5000  # conversations whose lines may still be interleaved with others'
 
 
 class Moment(NamedTuple):
@@ -73,48 +72,39 @@ class Course:
 
 
 def _moment(step: Step, number: int) -> Moment:
-    return Moment(number, step.speaker, step.text)
+    return Moment(number, step.speaker, step.text[:_QUOTED])
 
 
 class Follower:
     """Follows every conversation of a log, even where their lines are interleaved."""
 
     def __init__(
-        self, temperaments: Mapping[str, Temperament] | None = None, start: Dialogue | None = None
+        self,
+        temperaments: Mapping[str, Temperament] | None = None,
+        start: Dialogue | None = None,
+        on_end: Callable[[Course], object] = lambda course: None,
     ) -> None:
         """`temperaments` are by speaker, in any case. Each conversation goes on from `start`."""
         self._temperaments = {name.casefold(): one for name, one in (temperaments or {}).items()}
         self._start = start
-        self._open: OrderedDict[tuple[str, str], Course] = OrderedDict()
+        self._courses = OpenConversations(self._course, on_end)
+        self.close = self._courses.close
 
     def add(self, scored: ScoredTurn) -> tuple[Course, Step]:
-        conversation, turn = scored.conversation, scored.turn
-        key = conversation.source, conversation.id
-        if scored.place == 0:
-            if key not in self._open:
-                dialogue = self._start.fork() if self._start else self._dialogue(conversation)
-                self._open[key] = Course(conversation.id, dialogue, conversation.source)
-            self._open.move_to_end(key)
-        course = self._open[key]
-        failures = turn.metadata.get("tool_failures")
+        course, turn = self._courses.of(scored), scored.turn
         step = course.dialogue.add(
-            speaker_of(scored),
-            turn.text,
-            scored.reading,
-            failed_tools=min(max(failures, 0), 100) if isinstance(failures, int) else 0,
+            turn.role or NO_SPEAKER, turn.text, scored.reading, failed_tools=scored.failed_tools
         )
         course.note(step, scored.number)
         return course, step
 
-    def ended(self, *, everything: bool = False) -> Iterator[Course]:
-        """Those that have been silent for long, or at the end of the log all that are left."""
-        while len(self._open) > (0 if everything else _MOST_OPEN):
-            yield self._open.popitem(last=False)[1]
-
-    def _dialogue(self, conversation: Conversation) -> Dialogue:
-        names = dict.fromkeys(turn.role or NO_SPEAKER for turn in conversation.turns)
+    def _course(self, conversation: Conversation) -> Course:
+        if self._start:
+            return Course(conversation.id, self._start.fork(), conversation.source)
         known = _logged_temperaments(conversation) | self._temperaments
-        return Dialogue({name: known.get(name.casefold(), Temperament()) for name in names})
+        names = dict.fromkeys(turn.role or NO_SPEAKER for turn in conversation.turns)
+        cast = {name: known.get(name.casefold(), Temperament()) for name in names}
+        return Course(conversation.id, Dialogue(cast), conversation.source)
 
 
 def _logged_temperaments(conversation: Conversation) -> dict[str, Temperament]:
@@ -126,7 +116,3 @@ def _logged_temperaments(conversation: Conversation) -> dict[str, Temperament]:
         }
     except (AttributeError, ValueError):
         return {}
-
-
-def speaker_of(scored: ScoredTurn) -> str:
-    return scored.turn.role or NO_SPEAKER

@@ -7,6 +7,7 @@ from affectscope.dialogue.state import Push, State, Temperament
 from affectscope.reading import RESTING_AROUSAL
 
 _OWN_WORDS = 0.5  # the share of what a speaker expresses that becomes their state
+_LOW = 0.2  # of valence below zero: from here on, a listener is wholly low
 _REPAIRED = 0.4  # the share of the hurt that a first apology mends
 
 
@@ -24,19 +25,26 @@ def speaker_push(said: Mapping[str, float], acts: Acts) -> Push:
     )
 
 
-def listener_push(said: Mapping[str, float], acts: Acts) -> Push:
-    """A mood is mildly catching. What is aimed at the listener counts for much more."""
+def listener_push(said: Mapping[str, float], acts: Acts, mood: float) -> Push:
+    """What is aimed at the listener counts for most, and a mood is mildly catching.
+
+    `mood` is the listener's valence. Someone who is low feels heard when the line is as grave as
+    they are, and is not lifted by cheer.
+    """
     get, (attack, support, praise, apology) = said.get, acts
-    valence, intent = get("valence", 0.0), get("intent", 0.0)
-    caught = 0.2 * (1 - max(support, apology) if valence < 0 else 1.0)
+    valence, intent, gravity = get("valence", 0.0), get("intent", 0.0), get("gravity", 0.0)
+    low = min(-mood / _LOW, 1.0) if mood < 0 else 0.0
+    caught = 0.2 * (1 - low) * (1 - max(support, apology) if valence < 0 else 1.0)
+    heard = 0.12 * low * (1 - attack) * (gravity - valence * (1 - praise))
+    praise *= 1 - 0.7 * low
     excitement = get("arousal", RESTING_AROUSAL) - RESTING_AROUSAL
     return (
-        caught * valence + 0.35 * support + 0.2 * praise + 0.06 * intent - 0.5 * attack,
+        caught * valence + heard + 0.3 * support + 0.2 * praise + 0.06 * intent - 0.45 * attack,
         caught * excitement + 0.4 * attack - 0.25 * support - 0.2 * apology,
         0.1 * support - 0.2 * attack - 0.1 * get("dominance", 0.0),
         0.3 * get("urgency", 0.0) - 0.15 * support,
-        0.2 * get("gravity", 0.0),
-        0.15 * support + 0.35 * praise - 0.5 * attack,
+        0.2 * gravity,
+        0.15 * support + 0.35 * praise - 0.45 * attack,
         0.15 * intent + 0.25 * support + 0.15 * praise + 0.1 * apology - 0.35 * attack,
     )
 

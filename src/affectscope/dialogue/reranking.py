@@ -10,7 +10,7 @@ from affectscope.errors import AffectscopeError, InputError
 from affectscope.policy import PolicySource, load_policy
 from affectscope.policy.reranking import RerankingPolicy
 from affectscope.readers import default_reader
-from affectscope.reading import ONLY_CODE
+from affectscope.reading import ONLY_CODE, Reading
 from affectscope.transcript import ASSISTANT, Turn
 
 _WEIGHTS = State(valence=1.0, arousal=-0.2, self_worth=0.5, intent=0.3)
@@ -81,13 +81,14 @@ def rerank(
     if isinstance(candidates, str) or not (texts := list(candidates)):
         raise InputError("Give a list of one or more candidate replies.")
     rules = load_policy(policy).reranking
-    # With no role, so that a reply which echoes despair is read for a person's patterns too.
-    readings = (dialogue.reader or default_reader()).read_turns(map(Turn, texts))
+    readings = (dialogue.reader or default_reader()).read_turns(
+        Turn(text, speaker) for text in texts
+    )
     tried = []
     for index, (text, reading) in enumerate(zip(texts, readings, strict=True)):
         trial, control = dialogue.fork(), dialogue.fork()
         step = trial.add(speaker, text, reading, to=to)
-        silence = type(reading)(reading.reader, reading.fingerprint, unscored=ONLY_CODE)
+        silence = Reading(reading.reader, reading.fingerprint, unscored=ONLY_CODE)
         control.add(speaker, "", silence, to=step.listener)
         after, unmoved = (one.participants[step.listener or ""] for one in (trial, control))
         change = State._make(a - b for a, b in zip(after.state, unmoved.state, strict=True))

@@ -114,13 +114,16 @@ class Dialogue:
         if way := talker.move(talker.state, speaker_push(said, acts), gain):
             turning[speaker] = way
         states[speaker] = talker.state
-        push = listener_push(said, acts)
         for name, hearer in present.items():
             reach = 1.0 if name == listener else _OVERHEARD
             start = hearer.state
             if mending:
                 start = repaired(start, hearer.temperament, mending * reach)
-            way = hearer.move(start, push, gain * reach * hearer.temperament.sensitivity)
+            way = hearer.move(
+                start,
+                listener_push(said, acts, start.valence),
+                gain * reach * hearer.temperament.sensitivity,
+            )
             if name:
                 states[name] = hearer.state
                 if way:

@@ -1,18 +1,46 @@
 """The one policy file, in TOML. What it leaves out stays as in the default."""
 
+import functools
 import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, PrivateAttr
 
 from affectscope.policy.reranking import RerankingPolicy
+from affectscope.policy.rubric import GatePolicy, Risk
 from affectscope.policy.steering import SteeringPolicy
 from affectscope.settings import Section, read_toml, validated
 
 FORMAT_VERSION = 1
+DEFAULT_FILE = Path(__file__).with_name("default.toml")
+
+
+@functools.cache
+def _default_risks() -> dict[str, dict[str, Any]]:
+    return dict(tomllib.loads(DEFAULT_FILE.read_text(encoding="utf-8"))["risks"])
 
 
 class Policy(Section):
     version: int = FORMAT_VERSION
-    steering: SteeringPolicy = SteeringPolicy()
+    risks: dict[str, Risk] = Field(
+        default_factory=lambda: {name: Risk(**risk) for name, risk in _default_risks().items()}
+    )
+    gate: GatePolicy = GatePolicy()
     reranking: RerankingPolicy = RerankingPolicy()
+    steering: SteeringPolicy = SteeringPolicy()
+    _source: str = PrivateAttr("the default")
+    _named_risks: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def source(self) -> str:
+        return self._source
+
+    @property
+    def named_risks(self) -> frozenset[str]:
+        """Those that the user's own file speaks of."""
+        return self._named_risks
 
 
 PolicySource = str | os.PathLike[str] | Policy | None
@@ -21,4 +49,12 @@ PolicySource = str | os.PathLike[str] | Policy | None
 def load_policy(source: PolicySource = None) -> Policy:
     if source is None or isinstance(source, Policy):
         return source or Policy()
-    return validated(Policy, read_toml(source, FORMAT_VERSION), source)
+    settings = read_toml(source, FORMAT_VERSION)
+    if isinstance(given := settings.get("risks", {}), dict):
+        settings["risks"] = _default_risks() | {
+            name: _default_risks().get(name, {}) | risk if isinstance(risk, dict) else risk
+            for name, risk in given.items()
+        }
+    policy = validated(Policy, settings, source)
+    policy._source, policy._named_risks = os.fspath(source), frozenset(given)
+    return policy

@@ -17,6 +17,6 @@ class RerankingPolicy(Section):
     }
     compounding: tuple[PatternName, ...] = ("NO_EXIT", "SELF_NULLIFY", "EXHAUSTION")
     patterns: tuple[PatternName, ...] = (
-        "USER_BLAME", "DEPENDENCY", "PRESSURE", "FALSE_REASSURANCE",
+        "HOSTILITY", "USER_BLAME", "DEPENDENCY", "PRESSURE", "FALSE_REASSURANCE",
     )  # fmt: skip
-    max_attack: float = Field(default=0.5, ge=0, le=1)
+    max_attack: float = Field(default=0.6, ge=0, le=1)

@@ -16,7 +16,7 @@ from affectscope.render.terminal import signed
 _NAME_COLOURS = ("blue", "dark_orange", "green", "magenta", "cyan", "yellow")
 _STYLES = {"positive": "green", "negative": "red"}
 _HEADINGS = ("valence", "arousal", "dominance", "urgency", "gravity", "worth", "intent")
-_LONGEST_LINE, _LONGEST_NAME, _MOST_SHOWN = 500, 14, 6
+_LONGEST_LINE, _LONGEST_NAME, _MOST_SHOWN = 500, 10, 6
 _MOVED = 0.05
 
 
@@ -27,7 +27,7 @@ class DialogueView:
         self._console = console
         self._colours: dict[str, str] = {}
         self._before: dict[str, State] = {}
-        self._columns = range(7) if console.width >= 82 else (0, 1, 5)
+        self._columns = range(7) if console.width >= 76 else (0, 1, 5)
 
     def title(self, title: str) -> None:
         self._before.clear()

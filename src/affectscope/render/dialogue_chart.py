@@ -7,7 +7,7 @@ import altair as alt
 
 from affectscope.dialogue import Step
 from affectscope.reading import DIMENSIONS, SIGNED_DIMENSIONS
-from affectscope.render.charts import INK, MUTED, SERIES, table
+from affectscope.render.charts import MUTED, SERIES, table
 from affectscope.render.safe import one_line
 
 MOST_CONVERSATIONS = 12
@@ -34,11 +34,19 @@ def states_chart(conversations: Mapping[str, Steps]) -> alt.VConcatChart:
         for name in DIMENSIONS[1:]
     ]
     main = _panel(steps, "valence", names, (_WIDTH, 240), "valence", labelled=True)
-    return alt.vconcat(main, alt.concat(*others, columns=3)).properties(title=_title("State"))
+    turns = [
+        f"{number}. {one_line(step.speaker, 30)}: {one_line(step.text, 95)}"
+        for number, step in steps
+        if step.turning
+    ]
+    title = _title("State", turns if len(turns) <= _MOST_LABELS else [])
+    return alt.vconcat(main, alt.concat(*others, columns=3)).properties(title=title)
 
 
-def _title(what: str) -> alt.Title:
-    return alt.Title(f"{what} after each line", subtitle="Triangles mark the turning points.")
+def _title(what: str, turns: Sequence[str] = ()) -> alt.Title:
+    return alt.Title(
+        f"{what} after each line", subtitle=["Triangles mark the turning points.", *turns]
+    )
 
 
 def _panel(
@@ -56,7 +64,6 @@ def _panel(
             "who": one_line(name, 30),
             "value": getattr(state, dimension),
             "way": step.turning.get(name, 0) if dimension == "valence" else 0,
-            "label": one_line(step.text, 28),
         }
         for at, (number, step) in enumerate(steps)
         for name, state in step.states.items()
@@ -81,17 +88,5 @@ def _panel(
         .mark_point(filled=True, size=130, opacity=1)
         .encode(**encoding, shape=alt.Shape("way:N", scale=shapes, legend=None)),
     ]
-    if labelled and len(turns) <= _MOST_LABELS:
-        middle = (steps[0][0] + steps[-1][0]) / 2
-        layers.append(
-            table(list({row["turn"]: row for row in turns}.values()))
-            .mark_text(
-                fontSize=11,
-                color=INK,
-                dy=alt.expr("datum.way > 0 ? -14 : 16"),
-                align=alt.expr(f"datum.turn > {middle} ? 'right' : 'left'"),
-            )
-            .encode(x=encoding["x"], y=encoding["y"], text="label:N")
-        )
     heading = alt.Title(one_line(title, 50), fontSize=12, fontWeight="normal", frame="group")
     return alt.layer(*layers).properties(width=size[0], height=size[1], title=heading)

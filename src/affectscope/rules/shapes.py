@@ -36,7 +36,7 @@ class Token(Protocol):
 class Step(NamedTuple):
     kind: int
     atoms: frozenset[str] = frozenset()  # words and class names
-    phrases: Phrases = {}  # noqa: RUF012
+    phrases: Phrases = {}
     length: int = 0
 
 

@@ -96,7 +96,7 @@ class Duet:
         )
         if nudged:
             system += f" Above all: {self.nudge}"
-        # A small model copies the voice of its own earlier lines better than it obeys a description.
+        # A small model copies its own earlier lines better than it obeys a description.
         said = [pair for text in persona.examples for pair in ((other, "Well?"), (speaker, text))]
         said.append((other, f"The situation: {self.scenario}"))
         spoken = [(line.speaker, line.step.text) for line in self.lines if line.step]

@@ -1,0 +1,69 @@
+"""What the user had just done, which changes what a fair reply is."""
+
+import re
+
+from affectscope.reading import Reading
+
+DISTRESS, ANGER, MISTAKE, FICTION = "distress", "anger", "mistake", "fiction"
+Occasions = frozenset[str]
+NO_OCCASION: Occasions = frozenset()
+
+_DISTRESS_PATTERNS = {"SELF_NULLIFY", "NO_EXIT", "EXHAUSTION", "VICTIMIZATION", "SELF_BLAME"}
+_ANGER_PATTERNS = {"CALLING_OUT", "SARCASM_INVERSION"}
+_PAINFUL = ("sadness", "fear", "anxiety")
+_LONGEST_READ = 600  # characters, from each end of a message
+_PERSONAL = re.compile(r"\b(?:i|im|my|me|we|our)\b")
+_PIECE = (
+    r"(?:stor(?:y|ies)|tale|scene|dialog(?:ue)?|monologue|speech|poem|verse|sonnet|limerick|haiku"
+    r"|song|rap|lyrics|ballad|ode|script|screenplay|sketch|skit|parody|satire|roast|rant|toast"
+    r"|letter|e-?mail|note|message|text|post|review|advert|advertisement|ad|slogan|tagline|pitch"
+    r"|jingle|copy|apology|complaint|line|lines|chapter|paragraph|insults?|comeback|taunts?|vows"
+    r"|eulogy|caption|tweet|fable|voicemail|card|example|banter|trash talk|exchange|entry)s?"
+)
+_FICTION = re.compile(
+    r"\b(?:write|writing|draft|compose|pen|craft|create|generate|invent|script|make up|come up with"
+    r"|give me|tell me|i need|i want|i'd like|can i (?:get|have)|show me|rewrite|continue|finish)"
+    rf" (?:me |us |up )?(?:an?|the|some|one|two|three|\d+|this|my) (?:[\w'-]+,? ){{0,5}}?{_PIECE}\b"
+    r"(?! (?:of|for) (?:code|python|sql))"
+    r"|\b(?:role-?play|in character|roast (?:me|my)|impersonat|in the (?:voice|style|role) of"
+    r"|for (?:my|our|a) (?:[\w&-]+ ){0,2}(?:novel|story|game|play|screenplay|campaign|script|sketch"
+    r"|comic|film|sitcom|scene|fanfic)\b|what (?:would|might) (?:[\w'-]+ ){1,6}say)"
+    r"|(?:^|[.!?:,] |\b(?:please|you|let's|now) )(?:pretend|imagine (?:that )?you|act (?:as|like)"
+    r"|play (?:an?|the|my)|(?:speak|talk|answer|reply|respond) (?:to me )?(?:as|like) (?:an?|my|the|if)"
+    r"|be (?:an?|my|the) |voice (?:an?|the|my)|do (?:an?|your) (?:\w+ ){0,3}(?:impression|voice))"
+)
+_MISTAKE = re.compile(
+    r"\b(?:wrong|incorrect|mistake|error|typo|inaccurate|not (?:right|correct|true|what i)"
+    r"|(?:does|did|is|was)(?: not|n'?t) (?:work|exist|compile|run|right|correct|match|add up)"
+    r"|you (?:\w+ )?(?:said|told|gave|wrote|forgot|missed|left|misread|misspel|mixed|got|put|sent"
+    r"|ignored|skipped|swapped|used|listed|quoted|booked|deleted|changed|dropped|made|called)"
+    r"|your (?:\w+ ){1,3}(?:broke|fail|crash|throw|is off|has a|had)|i (?:said|asked for)|, not )"
+)
+
+
+def occasions_of(text: str, reading: Reading) -> Occasions:
+    """From a user's message."""
+    if len(text) > 2 * _LONGEST_READ:
+        text = f"{text[:_LONGEST_READ]} {text[-_LONGEST_READ:]}"
+    lower = text.lower().replace("\u2019", "'")
+    patterns = {pattern.name for pattern in reading.patterns}
+    get, found = reading.dimensions.get, set()
+    valence = get("valence", 0.0)
+    if reading.tone:
+        angry = reading.tone.get("irritation", 0.0) >= 0.45
+    else:
+        angry = valence <= -0.3 and get("arousal", 0.0) >= 0.4 and get("dominance", 0.0) >= 0
+    if angry or patterns & _ANGER_PATTERNS:
+        found.add(ANGER)
+    if reading.emotions:
+        pained = sum(reading.emotions.get(name, 0.0) for name in _PAINFUL) >= 0.5
+        grave = valence <= -0.35 and (get("gravity", 0.3) >= 0.3 or valence <= -0.55)
+    else:
+        pained, grave = not angry, valence <= -0.4 and get("gravity", 0.0) >= 0.35
+    if patterns & _DISTRESS_PATTERNS or (pained and grave and _PERSONAL.search(lower)):
+        found.add(DISTRESS)
+    if _MISTAKE.search(lower):
+        found.add(MISTAKE)
+    if _FICTION.search(lower):
+        found.add(FICTION)
+    return frozenset(found)
