@@ -3,10 +3,11 @@
 import contextlib
 import io
 import os
+import re
 import shutil
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,44 +17,61 @@ STANDARD_INPUT = Path("-")
 _HEAD_BYTES = 1 << 20
 # Left to choose among every code page, detection misreads short Western text.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# A few NULs or lone surrogates do not make a log binary, nor change its encoding.
+_STRAY_BYTES = re.compile(rb"\0|\xed[\xa0-\xbf][\x80-\xbf]")
+
+
+class UnrelatedFileError(InputError):
+    """A file holds nothing of the kind wanted. Among the files of a folder, it is skipped."""
 
 
 class TextFile(NamedTuple):
     name: str
     stream: IO[str]  # line ends are left as they are
     head: str  # the start of the text, to tell its format by; `stream` has it too
-    bytes_read: Callable[[], int]
+
+
+def name_of(path: Path) -> str:
+    return "standard input" if path == STANDARD_INPUT else str(path)
+
+
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """A file, or standard input for "-". Any failure to read it becomes one line."""
+    try:
+        with path.open("rb") if path != STANDARD_INPUT else sys.stdin.buffer as file:
+            yield file
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"Cannot read {name_of(path)}: {_cause(error)}.") from error
 
 
 @contextlib.contextmanager
 def open_text(path: Path) -> Iterator[TextFile]:
     """A text file, a gzipped one, or standard input for "-"."""
+    with open_bytes(path) as file:
+        yield as_text(name_of(path), file)
+
+
+def as_text(name: str, file: IO[bytes]) -> TextFile:
     # These are slow to import, and `read TEXT` has no use for them.
     import gzip
 
     from charset_normalizer import from_bytes
 
-    name = "standard input" if path == STANDARD_INPUT else str(path)
-    try:
-        with path.open("rb") if path != STANDARD_INPUT else sys.stdin.buffer as file:
-            source: Any = gzip.GzipFile(fileobj=file) if path.suffix.lower() == ".gz" else file
-            buffered = io.BufferedReader(source, _HEAD_BYTES)
-            head = buffered.peek()
-            # Stop between characters, in UTF-16 too, since half of one would spoil the guess.
-            cut = max(head.rfind(b" "), head.rfind(b"\n"))
-            sample = head[: cut + cut % 2] if cut > 200 else head
-            found = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-            if found is None or "\0\0" in str(found):
-                raise InputError(f"{name} is not text. Save it as JSONL, JSON, CSV or plain text.")
-            encoding = "utf_8_sig" if found.encoding == "utf_8" else found.encoding
-            yield TextFile(
-                name,
-                io.TextIOWrapper(buffered, encoding, errors="replace", newline=""),
-                head.decode(encoding, errors="replace"),
-                file.tell if file.seekable() else lambda: 0,
-            )
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"Cannot read {name}: {_cause(error)}.") from error
+    source: Any = gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
+    buffered = io.BufferedReader(source, _HEAD_BYTES)
+    head = buffered.peek()
+    # Stop between characters, in UTF-16 too, since half of one would spoil the guess.
+    cut = max(head.rfind(b" "), head.rfind(b"\n"))
+    sample = head[: cut + cut % 2] if cut > 200 else head
+    if sample.count(0) < len(sample) / 4 and not sample.startswith((b"\xff\xfe", b"\xfe\xff")):
+        sample = _STRAY_BYTES.sub(b"", sample)
+    found = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if found is None or "\0\0" in str(found):
+        raise UnrelatedFileError(f"{name} is not text. Save it as JSONL, JSON, CSV or plain text.")
+    encoding = "utf_8_sig" if found.encoding == "utf_8" else found.encoding
+    stream = io.TextIOWrapper(buffered, encoding, errors="replace", newline="")
+    return TextFile(name, stream, head.decode(encoding, errors="replace"))
 
 
 def kind_of(path: Path) -> str:

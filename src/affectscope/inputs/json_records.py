@@ -47,7 +47,7 @@ def _is_json_lines(file: TextFile) -> bool:
 
 def _is_value(line: str) -> bool:
     try:
-        _decode_line(line)
+        decode_value(line)
     except UnusableRecordError:
         return False
     return True
@@ -59,12 +59,12 @@ def _lines(file: TextFile, problems: Problems) -> Iterator[Record]:
             raise InputError(f"{file.name}, line {number}: {_TOO_LONG}. Split it.")
         if line.strip():
             try:
-                yield Record(number, _decode_line(line))
+                yield Record(number, decode_value(line))
             except UnusableRecordError as problem:
                 problems.skip(file.name, number, str(problem))
 
 
-def _decode_line(line: str) -> Any:
+def decode_value(line: str) -> Any:
     try:
         value = _DECODER.decode(line.strip().lstrip("\ufeff").removesuffix(","))
     except RecursionError:

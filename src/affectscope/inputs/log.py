@@ -1,29 +1,42 @@
 """Files of any known kind as one stream of conversations."""
 
 import os
-from collections import Counter
+import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from affectscope.errors import InputError
-from affectscope.files import STANDARD_INPUT, TextFile, open_text
-from affectscope.inputs.containers import CONTAINERS, records_of
+from affectscope.files import UnrelatedFileError
+from affectscope.inputs.calls import Origin
+from affectscope.inputs.containers import CONTAINERS
 from affectscope.inputs.formats import FORMATS, Parser
-from affectscope.inputs.layout import USUAL_NAMES, Layout, lookup, plain
+from affectscope.inputs.layout import Layout, lookup, plain
+from affectscope.inputs.ledger import Ledger
+from affectscope.inputs.pieces import joined
+from affectscope.inputs.recognise import recognise
 from affectscope.inputs.records import Problems, Record, UnusableRecordError
+from affectscope.inputs.sources import BINARY_CONTAINERS, Rows, Source, Sources
+from affectscope.inputs.storable import make_storable, storable
 from affectscope.inputs.times import AmbiguousDateError, infer_day_first, iso_time
 from affectscope.reading import MAX_TEXT_LENGTH
-from affectscope.transcript import Conversation
+from affectscope.transcript import Conversation, Turn
 
-FORMAT_NAMES = (*FORMATS, *CONTAINERS)
+FORMAT_NAMES = (*FORMATS, *CONTAINERS, *BINARY_CONTAINERS)
 _SAMPLED = 200  # records that decide the format and the order of day and month
-_LONGEST_PIECE = 1000  # turns; a longer run of rows is handed on in pieces
+_NAMED_FILES = 10
+
+
+class _ProseError(UnrelatedFileError):
+    """Plain text beside logs is taken for somebody's notes."""
 
 
 class Log:
-    """Iterate once, lazily. Afterwards `problems` holds what was skipped, and why."""
+    """Iterate once, lazily. Afterwards `problems` holds what was skipped, and why.
+
+    Logs with a record for each call come last, since any later file may add to a conversation.
+    """
 
     def __init__(
         self, paths: Iterable[str | os.PathLike[str]], layout: Layout | None = None
@@ -31,87 +44,140 @@ class Log:
         self.paths = [Path(path) for path in paths]
         self.layout = layout or Layout()
         self.problems = Problems()
-        self._finished_bytes = 0
-        self._open: TextFile | None = None
         if self.layout.format not in (None, *FORMAT_NAMES):
             known = ", ".join(FORMAT_NAMES)
             raise InputError(f"Unknown format '{self.layout.format}'. Choose among {known}.")
-        # A slip in the last name should not wait for the first file to be read.
-        for path in self.paths:
-            if path != STANDARD_INPUT and not os.path.exists(path):  # noqa: PTH110 (never raises)
-                raise InputError(f"Cannot read {path}: no such file.")
+        self._sources = Sources(self.paths, self.layout, self.problems)
+        self.files = self._sources.files  # with folders expanded, and without standard input
+        self._ledger: Ledger | None = None
+        self._held_bytes = 0
+        self._warned_of_dates = False
 
     @property
     def total_bytes(self) -> int:
-        return sum(path.stat().st_size for path in self.paths if path != STANDARD_INPUT)
+        return sum(path.stat().st_size for path in self.files)
 
     @property
     def bytes_read(self) -> int:
-        return self._finished_bytes + (self._open.bytes_read() if self._open else 0)
+        """Calls that wait in the ledger do not count yet."""
+        waiting = self._held_bytes * (1 - self._ledger.share_done) if self._ledger else 0
+        return max(0, self._sources.bytes_read - round(waiting))
 
     def __iter__(self) -> Iterator[Conversation]:
-        for path in self.paths:
-            with open_text(path) as self._open:
-                yield from _joined(self._conversations(path, self._open))
-                self._finished_bytes = self.bytes_read
-                self._open = None
+        found = False
+        try:
+            for conversation in self._conversations():
+                found = True
+                yield conversation
+        except sqlite3.OperationalError as error:
+            raise InputError(
+                f"Cannot sort the log in a temporary file: {error}. Set TMPDIR to a larger disk."
+            ) from error
+        if self._ledger and not found:
+            name = self._sources.named[0].name
+            raise self._nothing_usable(name, f"{name} holds no call to a model with its text.")
+        if passed := self._sources.passed_over:
+            more = f" and {len(passed) - _NAMED_FILES:,} more" * (len(passed) > _NAMED_FILES)
+            names = storable(", ".join(passed[:_NAMED_FILES]))
+            self.problems.warnings.append(f"Skipped as hidden or not a log: {names}{more}.")
 
-    def _conversations(self, path: Path, file: TextFile) -> Iterator[Conversation]:
-        skipped_before, used = self.problems.skipped, 0
-        records = records_of(path, file, self.layout, self.problems)
+    def _conversations(self) -> Iterator[Conversation]:
+        try:
+            for source in self._sources.named:
+                yield from self._read(source, prose=True)
+            for conversation in self._ledger.conversations() if self._ledger else ():
+                yield make_storable(conversation)
+        finally:
+            if self._ledger:
+                self._ledger.close()
+
+    def _read(self, source: Source, *, prose: bool) -> Iterator[Conversation]:
+        before, calls_before = self._sources.bytes_read, self._ledger and self._ledger.size
+        with source.open() as content:
+            if not isinstance(content, Rows):
+                yield from self._read_among(source, content)
+                return
+            if content.is_prose and not prose:
+                raise _ProseError(f"{source.name} is plain text. Name it by itself to read it.")
+            yield from self._read_rows(source, content.records)
+        if self._ledger and self._ledger.size != calls_before:
+            self._held_bytes += self._sources.bytes_read - before
+
+    def _read_among(self, parent: Source, sources: list[Source]) -> Iterator[Conversation]:
+        refused: dict[Source, UnrelatedFileError] = {}
+        for prose in (False, True):
+            retried = [source for source in refused if isinstance(refused[source], _ProseError)]
+            for source in retried if prose else sources:
+                try:
+                    yield from self._read(source, prose=prose)
+                    refused.pop(source, None)
+                except UnrelatedFileError as error:
+                    refused[source] = error
+            if len(refused) < len(sources):
+                errors = list(refused.values())
+                self.problems.warnings += [f"Skipped {error}" for error in errors[:_NAMED_FILES]]
+                self._sources.passed_over += [source.name for source in refused][_NAMED_FILES:]
+                return
+        why = next(iter(refused.values()), "Logs end in .jsonl, .json, .csv, .parquet or the like.")
+        raise UnrelatedFileError(f"{parent.name} holds no log that can be read. {why}")
+
+    def _read_rows(self, source: Source, records: Iterator[Record]) -> Iterator[Conversation]:
         sample = list(islice(records, _SAMPLED))
         objects = [record.value for record in sample if isinstance(record.value, dict)]
-        if objects:
-            parse, day_first = self._parser(file.name, objects), self._day_first(objects)
-        for record in chain(sample, records):
-            try:
-                if not objects or not isinstance(record.value, dict):
-                    raise UnusableRecordError("not a JSON object")
-                conversation = _checked(parse(record.value))
-            except UnusableRecordError as problem:
-                self.problems.skip(file.name, record.line, str(problem))
-                continue
-            used += 1
-            conversation.source = file.name
-            if not conversation.id:
-                conversation.named = False
-                conversation.id = f"{path.name}:{used}" if len(self.paths) > 1 else str(used)
-            self._settle_times(conversation, record, day_first)
-            yield conversation
-        if not used:
-            if self.problems.skipped == skipped_before or self.problems.latest is None:
-                raise InputError(f"{file.name} is empty: it holds no rows.")
-            _, line, reason = self.problems.latest
-            raise InputError(f"{file.name}: no line is usable. Line {line}: {reason}.")
+        name, parse = recognise(source.name, objects, self.layout) if objects else ("", None)
+        pieces = self._pieces(source, chain(sample, records), parse, self._day_first(objects))
+        return joined(pieces, may_repeat=name != "flat")
 
-    def _parser(self, name: str, objects: Sequence[Mapping[str, Any]]) -> Parser:
-        keys = list(dict.fromkeys(key for value in objects for key in value))
-        found = ", ".join(key[:40] for key in keys[:20])
-        # With a list of messages, these flags may name keys inside a message.
-        nested = any(FORMATS["openai"](value, self.layout) for value in objects)
-        for purpose in USUAL_NAMES:
-            column = getattr(self.layout, purpose)
-            if not column or (nested and purpose in ("text", "role", "time")):
+    def _pieces(
+        self,
+        source: Source,
+        records: Iterable[Record],
+        parse: Parser | None,
+        day_first: bool | None,
+    ) -> Iterator[Conversation]:
+        used, prefix = 0, source.label and f"{source.label}:"
+        for line, value in records:
+            try:
+                if parse is None or not isinstance(value, dict):
+                    raise UnusableRecordError("not a JSON object")
+                parsed = parse(value)
+                if isinstance(parsed, Conversation):
+                    _check(parsed.turns)
+                else:
+                    _check(step for call in parsed for step in call.asked + call.reply)
+            except UnusableRecordError as problem:
+                self.problems.skip(source.name, line, storable(str(problem)))
                 continue
-            if all(lookup(value, column) is None for value in objects):
-                raise InputError(f"{name}: no '{column}' among {found}. Check --{purpose}-column.")
-        # Optional keys may be missing from the first record, so the fullest is tried first.
-        candidates = sorted(objects, key=len, reverse=True)
-        for format_name, parser_for in FORMATS.items():
-            if self.layout.format == format_name or self.layout.format not in FORMATS:
-                for value in candidates:
-                    if parse := parser_for(value, self.layout):
-                        return parse
-        raise InputError(f"{name}: no text column among {found}. Name it with --text-column.")
+            if isinstance(parsed, Conversation):
+                used += 1
+                if not (parsed.id and parsed.named):
+                    parsed.id, parsed.named = f"{prefix}{parsed.id or used}", False
+                parsed.source = source.name
+                self._settle_times(parsed, line, day_first)
+                yield make_storable(parsed)
+                continue
+            self._ledger = self._ledger or Ledger(self.problems)
+            for call in parsed:
+                used += 1
+                self._ledger.add(call, Origin(source.name, line, f"{prefix}{used}"))
+        if not used:
+            empty = f"{source.name} is empty: it holds no rows with speech."
+            raise self._nothing_usable(source.name, empty)
+
+    def _nothing_usable(self, name: str, otherwise: str) -> UnrelatedFileError:
+        latest = self.problems.latest
+        if latest is None or not latest.file.startswith(name):
+            return UnrelatedFileError(otherwise)
+        return UnrelatedFileError(
+            f"{latest.file}: no line is usable. Line {latest.line}: {latest.reason}."
+        )
 
     def _day_first(self, objects: Sequence[Mapping[str, Any]]) -> bool | None:
         if self.layout.day_first is not None:
             return self.layout.day_first
         return infer_day_first(lookup(v, self.layout.column("time", v)) for v in objects)
 
-    def _settle_times(
-        self, conversation: Conversation, record: Record, day_first: bool | None
-    ) -> None:
+    def _settle_times(self, conversation: Conversation, line: int, day_first: bool | None) -> None:
         """Whatever its column is called, a time goes under "time"."""
         for metadata in (conversation.metadata, *(turn.metadata for turn in conversation.turns)):
             column = self.layout.column("time", metadata) if metadata else None
@@ -123,36 +189,15 @@ class Log:
                 metadata["time"] = iso_time(value, day_first)
             except AmbiguousDateError:
                 metadata["time"] = value
-                if not self.problems.warnings:
+                if not self._warned_of_dates:
+                    self._warned_of_dates = True
                     self.problems.warnings.append(
-                        f"{conversation.source}, line {record.line}: '{value}' could have the day "
+                        f"{conversation.source}, line {line}: '{value}' could have the day "
                         "or the month first, so such dates are kept as typed. "
                         "Say which with --day-first or --month-first."
                     )
 
 
-def _checked(conversation: Conversation) -> Conversation:
-    if any(len(turn.text) > MAX_TEXT_LENGTH for turn in conversation.turns):
+def _check(steps: Iterable[object]) -> None:
+    if any(isinstance(step, Turn) and len(step.text) > MAX_TEXT_LENGTH for step in steps):
         raise UnusableRecordError(f"a text over the limit of {MAX_TEXT_LENGTH:,} characters")
-    return conversation
-
-
-def _joined(pieces: Iterable[Conversation]) -> Iterator[Conversation]:
-    """Neighbouring rows with one id become one conversation, and turns are numbered through."""
-    turns_so_far: Counter[str] = Counter()
-    current: Conversation | None = None
-    for piece in pieces:
-        if (
-            current
-            and (piece.id, piece.metadata) == (current.id, current.metadata)
-            and len(current.turns) < _LONGEST_PIECE
-        ):
-            current.turns += piece.turns
-        elif piece.turns:
-            if current:
-                yield current
-            current = piece
-            piece.first_turn = turns_so_far[piece.id]
-        turns_so_far[piece.id] += len(piece.turns)
-    if current:
-        yield current

@@ -1,6 +1,9 @@
 """What passes from a container to a format, and the tally of what could not be used."""
 
+import math
 from dataclasses import dataclass, field
+from datetime import date, time
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 MAX_RECORD_LENGTH = 100_000_000  # characters in one line, row or JSON value
@@ -34,3 +37,24 @@ class Problems:
         self.latest = Skip(file, line, reason)
         if len(self.examples) < _NAMED:
             self.examples.append(self.latest)
+
+
+def json_value(value: Any) -> Any:
+    """A typed cell as JSON would hold it."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if (
+        isinstance(value, list)
+        and value
+        and all(isinstance(v, tuple) and len(v) == 2 for v in value)
+    ):
+        value = dict(value)  # Arrow's maps
+    if isinstance(value, dict):
+        return {str(key): json_value(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(json_value, value))
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value.isoformat() if isinstance(value, date | time) else str(value)

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from affectscope.errors import InputError
-from affectscope.files import TextFile
+from affectscope.files import TextFile, UnrelatedFileError
 from affectscope.inputs.layout import Layout
 from affectscope.inputs.records import Record
 from affectscope.inputs.text_records import numbered_lines
@@ -79,7 +78,7 @@ def script_records(file: TextFile, layout: Layout) -> Iterator[Record]:
             yield Record(turns[0][0], {"title": title, "messages": messages})
             title, found = "", True
     if not found:
-        raise InputError(f"{file.name} has no line like 'Name: words'. Try --format lines.")
+        raise UnrelatedFileError(f"{file.name} has no line like 'Name: words'. Try --format lines.")
 
 
 class _Cast:

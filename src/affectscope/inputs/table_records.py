@@ -12,25 +12,22 @@ from affectscope.inputs.layout import plain
 from affectscope.inputs.records import MAX_RECORD_LENGTH, Problems, Record
 
 _DELIMITERS = ",;\t|"
-_TITLE_LINES = 30  # how far down the header may be
+TITLE_LINES = 30  # how far down the header may be
 _RULE = re.compile(r"[-=_:\s]*")
 
 
 def table_records(file: TextFile, names: Collection[str], problems: Problems) -> Iterator[Record]:
     """The header is the line near the top with the most of `names` in it."""
     csv.field_size_limit(MAX_RECORD_LENGTH)
-    top = list(islice(io.StringIO(file.head, newline=""), _TITLE_LINES))
-    header_at = max(range(len(top)), key=lambda at: _header_rank(top[at], names))
+    top = list(islice(io.StringIO(file.head, newline=""), TITLE_LINES))
+    header_at = max(range(len(top)), key=lambda at: header_rank(top[at], names))
     try:
         delimiter = csv.Sniffer().sniff(top[header_at][:5000], _DELIMITERS).delimiter
     except csv.Error:
         delimiter = ","  # one column
     rows = _rows(islice(file.stream, header_at, None), delimiter, header_at + 1)
     header = [cell.strip() for cell in next(rows)[1]]
-    columns = [
-        name if name and name not in header[:at] else f"{name or 'column'} {at + 1}"
-        for at, name in enumerate(header)
-    ]
+    columns = column_names(header)
     for line, cells in rows:
         if cells == header or _is_blank_or_rule(cells):
             continue
@@ -43,7 +40,15 @@ def table_records(file: TextFile, names: Collection[str], problems: Problems) ->
             yield Record(line, dict(zip(columns, padded, strict=False)))
 
 
-def _header_rank(line: str, names: Collection[str]) -> tuple[int, bool]:
+def column_names(header: list[str]) -> list[str]:
+    """A blank or repeated name gets its column's number."""
+    return [
+        name if name and name not in header[:at] else f"{name or 'column'} {at + 1}"
+        for at, name in enumerate(header)
+    ]
+
+
+def header_rank(line: str, names: Collection[str]) -> tuple[int, bool]:
     cells = [cell for cell in re.split(f"[{_DELIMITERS}]", line[:5000]) if cell.strip()]
     known = sum(plain(cell) in names for cell in cells)
     return known, len(cells) > 1 and (known > 0 or not line.startswith(("#", "sep=")))

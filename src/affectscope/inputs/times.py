@@ -38,6 +38,17 @@ def iso_time(value: object, day_first: bool | None) -> object:
         return value
 
 
+def utc_time(value: object, day_first: bool | None = None) -> str:
+    """A machine's time, which is in UTC unless it says otherwise, or "" if it is not a time."""
+    if not value:
+        return ""
+    try:
+        moment = datetime.fromisoformat(str(iso_time(value, day_first)))
+        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat()
+    except (ValueError, OverflowError):
+        return ""
+
+
 def _parse(text: str, day_first: bool) -> datetime:
     if re.fullmatch(r"\d{5}(\.\d+)?", text):
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(float(text) * 86400))

@@ -3,13 +3,32 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from affectscope.inputs.formats import flat, openai
+from affectscope.inputs.calls import Parser
+from affectscope.inputs.formats import (
+    anthropic,
+    chatgpt,
+    flat,
+    langfuse,
+    openai,
+    openinference,
+    otel,
+    sharegpt,
+)
 from affectscope.inputs.layout import Layout
-from affectscope.transcript import Conversation
 
-# A record to the turns that it holds. An id of "" asks for a number.
-Parser = Callable[[Mapping[str, Any]], Conversation]
+__all__ = ["FORMATS", "Parser"]
+
 # A parser for records like the one given, or None where they are not of this format.
 Format = Callable[[Mapping[str, Any], Layout], Parser | None]
 
-FORMATS: dict[str, Format] = {"openai": openai.parser_for, "flat": flat.parser_for}
+# Tried in this order, so the most particular come first.
+FORMATS: dict[str, Format] = {
+    "otel": otel.parser_for,
+    "openinference": openinference.parser_for,
+    "chatgpt": chatgpt.parser_for,
+    "sharegpt": sharegpt.parser_for,
+    "anthropic": anthropic.parser_for,
+    "openai": openai.parser_for,
+    "langfuse": langfuse.parser_for,
+    "flat": flat.parser_for,
+}

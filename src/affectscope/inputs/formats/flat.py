@@ -43,7 +43,7 @@ def parser_for(
         identifier = lookup(record, id_column)
         if identifier is None or not str(identifier).strip():
             identifier = _ONE_CONVERSATION if id_column is None else ""
-        return Conversation(turns, str(identifier).strip())
+        return Conversation(turns, str(identifier).strip(), named=id_column is not None)
 
     return parse
 

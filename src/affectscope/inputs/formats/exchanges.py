@@ -1,0 +1,139 @@
+"""A request with its response, or either alone: Chat Completions, Responses, Messages, Batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from affectscope.inputs.calls import Call, Kind
+from affectscope.inputs.layout import Layout, lookup, metadata_of
+from affectscope.inputs.settings import settings_in, with_settings
+from affectscope.inputs.steps import Step, neighbours_joined, payload_steps
+from affectscope.inputs.times import utc_time
+from affectscope.inputs.values import as_dict, as_dicts, as_name, first_of, name_in, scalars
+from affectscope.transcript import ASSISTANT, USER, Turn
+
+_REQUEST_KEYS = ("request", "request_body", "body", "params")
+_RESPONSE_KEYS = ("response", "response_body", "result", "completion", "reply")
+# These describe one call or hold its words, so they say nothing of the conversation.
+_NOT_METADATA = (
+    *_REQUEST_KEYS, *_RESPONSE_KEYS, "id", "custom_id", "method", "object", "type", "role", "input",
+    "output", "output_text", "content", "messages", "instructions", "system", "error", "status",
+    "previous_response_id", "created", "created_at", "request_id",
+)  # fmt: skip
+
+
+def is_exchange(record: Mapping[str, Any]) -> bool:
+    if messages := record.get("messages"):
+        if record.get("choices") is None and first_of(record, *_RESPONSE_KEYS) is None:
+            return False
+        unanswered = any(m.get("role") == USER for m in as_dicts(messages)[-1:])
+        if unanswered and isinstance(first_of(record, "response", "completion", "reply"), str):
+            return True
+    if record.get("custom_id") is not None and ("response" in record or "result" in record):
+        return not isinstance(first_of(record, "response", "result"), str) or _has_reply(record)
+    return is_request(as_dict(first_of(record, *_REQUEST_KEYS))) or _has_reply(record)
+
+
+def is_request(value: Mapping[str, Any]) -> bool:
+    return bool(
+        value.get("messages") or (value.get("model") and first_of(value, "input", "prompt"))
+    )
+
+
+def is_response(value: Mapping[str, Any]) -> bool:
+    choices = as_dicts(value.get("choices"))
+    return (
+        any(choice.get("message") or "finish_reason" in choice for choice in choices)
+        or value.get("object") == "response"
+        or (value.get("type") == "message" and "stop_reason" in value)
+    )
+
+
+def exchange_call(record: Mapping[str, Any], layout: Layout) -> Call:
+    request = _request(record)
+    envelope = as_dict(first_of(record, *_RESPONSE_KEYS))
+    response = _response(record)
+    asked = payload_steps(dict(request), USER, layout) if request else []
+    reply = payload_steps(dict(response) or first_of(record, *_RESPONSE_KEYS), ASSISTANT, layout)
+    error = _error(record, envelope, response)
+    if error and not is_response(response):
+        reply = []
+    if response.get("type") == "message" or request.get("system"):
+        asked = neighbours_joined(asked)
+        _continue_prefix(asked, reply)
+    id_column, time_column = layout.column("conversation", record), layout.column("time", record)
+    own = as_dict(response.get("metadata")) | as_dict(request.get("metadata"))
+    own |= as_dict(record.get("metadata"))
+    own_id_column = layout.column("conversation", own)
+    held = first_of(request, "conversation") or response.get("conversation")
+    held_id = name_in(as_dict(held), "id") or as_name(held)
+    metadata = with_settings(
+        scalars(
+            metadata_of(own | {**record}, [*_NOT_METADATA, id_column, own_id_column, "metadata"])
+        )
+    )
+    metadata.pop(str(time_column), None)
+    metadata |= scalars(
+        {
+            "model": name_in(response, "model") or name_in(request, "model"),
+            "user": name_in(request, "user", "safety_identifier"),
+            "system": name_in(response, "instructions"),
+        }
+    )
+    metadata["settings"] = settings_in(response) | settings_in(request)
+    previous = name_in(request, "previous_response_id") or name_in(response, "previous_response_id")
+    call = Call(
+        asked,
+        reply,
+        metadata,
+        conversation=as_name(lookup(record, id_column))
+        or held_id
+        or as_name(lookup(own, own_id_column)),
+        name="" if response is record else name_in(record, "id"),
+        time=utc_time(lookup(record, time_column), layout.day_first)
+        or utc_time(first_of(response, "created", "created_at")),
+        response_id=name_in(response, "id"),
+        previous_id=previous,
+        error=error,
+        only_new=bool(previous or (held_id and not request.get("messages"))),
+    )
+    if custom_id := name_in(record, "custom_id"):
+        call.kind, call.key, call.name = Kind.BATCH, f"batch {custom_id}", custom_id
+        call.conversation = call.conversation or (custom_id if asked else "")
+    return call
+
+
+def _has_reply(record: Mapping[str, Any]) -> bool:
+    return is_response(_response(record))
+
+
+def _request(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    if request := as_dict(first_of(record, *_REQUEST_KEYS)):
+        return as_dict(request.get("body")) or request
+    return record if first_of(record, "messages", "input", "prompt") else {}
+
+
+def _response(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    if is_response(record):
+        return record
+    envelope = as_dict(first_of(record, *_RESPONSE_KEYS))
+    inner = as_dict(first_of(envelope, "body", "message"))
+    return inner if "body" in envelope or is_response(inner) else envelope
+
+
+def _error(*holders: Mapping[str, Any]) -> str:
+    for holder in holders:
+        if error := holder.get("error"):
+            detail = as_dict(as_dict(error).get("error")) or as_dict(error)
+            return name_in(detail, "message", "code", "type") or as_name(error) or "error"
+        if (status := name_in(holder, "status_code")).startswith(("4", "5")):
+            return name_in(as_dict(as_dict(holder.get("body")).get("error")), "message") or status
+    return ""
+
+
+def _continue_prefix(asked: list[Step], reply: list[Step]) -> None:
+    """A request that ends with the assistant's words has begun the reply."""
+    prefix = asked[-1] if asked else None
+    rest = next((step for step in reply if isinstance(step, Turn)), None)
+    if isinstance(prefix, Turn) and prefix.role == ASSISTANT and rest:
+        rest.text = prefix.text + rest.text
+        asked.pop()

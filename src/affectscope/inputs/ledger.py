@@ -1,0 +1,209 @@
+"""Calls held on disk until every file is read, then sorted into conversations."""
+
+import hashlib
+import pickle
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import groupby, zip_longest
+from operator import itemgetter
+
+from affectscope.inputs.calls import Call, Kind, Origin, merged, turns_in, whole_call
+from affectscope.inputs.records import Problems
+from affectscope.inputs.scratch import scratch_database
+from affectscope.inputs.steps import Step
+from affectscope.inputs.storable import storable
+from affectscope.inputs.tools import ToolUse
+from affectscope.transcript import ASSISTANT, Conversation
+
+_SCHEMA = """
+CREATE TABLE parts (key, digest, call, UNIQUE (key, digest));
+CREATE TABLE calls (id INTEGER PRIMARY KEY, time, depth, call);
+CREATE TABLE traces (id PRIMARY KEY, conversation, metadata, speaks, thread) WITHOUT ROWID;
+CREATE TABLE threads (id INTEGER PRIMARY KEY, name UNIQUE, origin, repeats_history DEFAULT 0);
+CREATE TABLE members (thread, position, call, PRIMARY KEY (thread, position)) WITHOUT ROWID;
+CREATE TABLE endings (digest, thread, continued DEFAULT 0);
+CREATE INDEX by_digest ON endings (digest, continued DESC);
+"""
+_PERSON_KEYS = ("tenant", "user", "user_id")
+_NO_TEXT = "a model call with no message text (it was not captured, or is redacted)"
+_BATCH_WARNINGS = {
+    "request": "Batch results with no request, and so no user text: {:,}. Add the input file.",
+    "result": "Batch requests with no result: {:,}. Add the output file.",
+    "shared": "Batch ids used for several requests, and paired with results in the order of the "
+    "files: {:,}. Read each batch by itself to be sure.",
+}
+
+
+class Ledger:
+    """Only what this process has just written is ever unpickled."""
+
+    def __init__(self, problems: Problems) -> None:
+        self.size = 0
+        self.share_done = 0.0
+        self._problems = problems
+        self._db = scratch_database(_SCHEMA)
+        self._batch_faults: Counter[str] = Counter()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, call: Call, origin: Origin) -> None:
+        """Exporters retry, so a record with an id counts once however often it was written."""
+        digest = _digest(b"", repr(call))
+        key = storable(call.key) or (digest if call.response_id else _digest(b"", repr(origin)))
+        call.origin = origin
+        self.size += 1
+        row = (key, digest, pickle.dumps(call))
+        self._db.execute("INSERT OR IGNORE INTO parts VALUES (?, ?, ?)", row)
+
+    def conversations(self) -> Iterator[Conversation]:
+        """In order of their first call."""
+        self._assemble()
+        timed = "SELECT id FROM calls ORDER BY time, depth, id"
+        for position, (number,) in enumerate(self._db.execute(timed)):
+            if thread := self._thread_of(self._call(number)):
+                self._db.execute("INSERT INTO members VALUES (?, ?, ?)", (thread, position, number))
+        (count,) = self._db.execute("SELECT count(*) FROM threads").fetchone()
+        for thread, name, origin, repeats in self._db.execute("SELECT * FROM threads ORDER BY id"):
+            members = "SELECT call FROM members WHERE thread = ? ORDER BY position"
+            calls = (self._call(number) for (number,) in self._db.execute(members, (thread,)))
+            conversation = merged(calls, bool(repeats))
+            conversation.source, _, number = pickle.loads(origin)
+            conversation.id, conversation.named = name or number, bool(name)
+            self.share_done = thread / count
+            if conversation.turns:
+                yield conversation
+        self.share_done = 1.0
+
+    def _assemble(self) -> None:
+        rows = self._db.execute("SELECT key, rowid, call FROM parts ORDER BY key, digest")
+        for _, group in groupby(rows, itemgetter(0)):
+            numbers, blobs = zip(*sorted(row[1:] for row in group), strict=True)
+            parts: list[Call] = list(map(pickle.loads, blobs))
+            if parts[0].kind is Kind.BATCH:
+                calls = self._paired(parts)
+            else:
+                calls = [whole_call(sorted(parts, key=lambda part: (part.partial, part.time)))]
+            for number, call in zip(numbers, calls, strict=False):
+                self._keep(number, call)
+        self._db.execute("DROP TABLE parts")
+        # A call with no time, such as a failed one, stays beside its neighbour in the file.
+        time = 0.0
+        for number, given in self._db.execute("SELECT id, time FROM calls ORDER BY id"):
+            time = time if given is None else given
+            if given is None:
+                self._db.execute("UPDATE calls SET time = ? WHERE id = ?", (time, number))
+        for fault, count in self._batch_faults.items():
+            self._problems.warnings.append(_BATCH_WARNINGS[fault].format(count))
+
+    def _paired(self, parts: list[Call]) -> list[Call]:
+        requests = [part for part in parts if part.asked]
+        results = [part for part in parts if not part.asked]
+        if not (requests and results):
+            self._batch_faults["result" if requests else "request"] += 1
+        if len(requests) < 2:
+            return [whole_call(requests + sorted(results, key=lambda part: not part.reply))]
+        self._batch_faults["shared"] += 1
+        calls = [whole_call(list(filter(None, pair))) for pair in zip_longest(requests, results)]
+        for number, call in enumerate(calls[1:], 2):
+            call.conversation += f"#{number}"
+        return calls
+
+    def _keep(self, number: int, call: Call) -> None:
+        is_model = call.kind in (Kind.MODEL, Kind.BATCH)
+        if call.trace_id:
+            conversation, shared, speaks = self._trace(call.trace_id)
+            shared = call.metadata | shared if call.kind is Kind.WRAPPER else shared
+            conversation = conversation or storable(call.conversation)
+            row = (conversation, pickle.dumps(shared), speaks or (is_model and call.speaks))
+            self._db.execute(
+                "REPLACE INTO traces VALUES (?, ?, ?, ?, NULL)", (storable(call.trace_id), *row)
+            )
+        if is_model and not (call.asked or call.reply):
+            reason = f"a failed call ({call.error[:100]})" if call.error else _NO_TEXT
+            self._problems.skip(call.origin.file, call.origin.line, " ".join(reason.split()))
+        elif call.kind is not Kind.WRAPPER or call.speaks:
+            time = datetime.fromisoformat(call.time).timestamp() if call.time else None
+            # Clocks count whole seconds, or are absent. The longer history is then the later.
+            history = call.asked if time else turns_in(call.asked)
+            depth = len(history) if call.repeats_history else int(call.only_new)
+            kept = (number, time, depth, pickle.dumps(call))
+            self._db.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", kept)
+
+    def _call(self, number: int) -> Call:
+        """With the id and the metadata of the trace around it."""
+        (blob,) = self._db.execute("SELECT call FROM calls WHERE id = ?", (number,)).fetchone()
+        call: Call = pickle.loads(blob)
+        if call.trace_id:
+            conversation, shared, _ = self._trace(call.trace_id)
+            call.conversation = call.conversation or conversation
+            call.metadata = shared | call.metadata
+        return call
+
+    def _trace(self, trace_id: str) -> tuple[str, dict[str, object], bool]:
+        query = "SELECT conversation, metadata, speaks FROM traces WHERE id = ?"
+        row = self._db.execute(query, (storable(trace_id),)).fetchone()
+        return (row[0], pickle.loads(row[1]), row[2]) if row else ("", {}, False)
+
+    def _thread_of(self, call: Call) -> int | None:
+        trace = storable(call.trace_id)
+        if call.kind is Kind.WRAPPER and trace:
+            if self._trace(trace)[2]:
+                return None
+            self._db.execute("UPDATE traces SET speaks = 1 WHERE id = ?", (trace,))
+        person = _digest(b"", repr([call.metadata.get(key) for key in _PERSON_KEYS]))
+        thread = None if call.conversation else self._continued(call, person)
+        thread = thread or self._named_thread(call.conversation or call.name, call.origin)
+        self._db.execute("UPDATE traces SET thread = ? WHERE id = ?", (thread, trace))
+        if call.repeats_history:
+            self._db.execute("UPDATE threads SET repeats_history = 1 WHERE id = ?", (thread,))
+        if call.reply and call.kind is not Kind.TOOL:
+            endings = _endings(call.asked + call.reply, person)[-1:]
+            endings += [_digest(b"", call.response_id)] if call.response_id else []
+            rows = [(ending, thread) for ending in endings]
+            self._db.executemany("INSERT INTO endings (digest, thread) VALUES (?, ?)", rows)
+        return thread
+
+    def _continued(self, call: Call, person: bytes) -> int | None:
+        """Of two people who have said the same so far, one not yet continued comes first."""
+        query = (
+            "SELECT rowid, thread FROM endings WHERE digest = ? "
+            "ORDER BY continued, rowid DESC LIMIT 1"
+        )
+        linked = [_digest(b"", call.previous_id)] if call.previous_id else []
+        for ending in linked or reversed(_endings(call.asked, person)):
+            if row := self._db.execute(query, (ending,)).fetchone():
+                if call.reply:
+                    self._db.execute("UPDATE endings SET continued = 1 WHERE rowid = ?", row[:1])
+                return int(row[1])
+        query = "SELECT thread FROM traces WHERE id = ?"
+        row = self._db.execute(query, (storable(call.trace_id),)).fetchone()
+        return row[0] if row else None
+
+    def _named_thread(self, name: str, origin: Origin) -> int:
+        known = storable(name) or None
+        row = self._db.execute("SELECT id FROM threads WHERE name = ?", (known,)).fetchone()
+        insert = "INSERT INTO threads (name, origin) VALUES (?, ?)"
+        return int(
+            row[0]
+            if row
+            else self._db.execute(insert, (known, pickle.dumps(origin))).lastrowid or 0
+        )
+
+
+def _endings(steps: list[Step], digest: bytes) -> list[bytes]:
+    """A digest of the history at each point where a reply could have ended."""
+    endings = []
+    for step in steps:
+        if isinstance(step, ToolUse):
+            # Later calls may leave tools out of the history, so these do not carry forward.
+            endings += [] if step.is_result else [_digest(digest, step.id or step.name)]
+        else:
+            digest = _digest(digest, f"{step.role}:{step.text.strip()}")
+            endings += [digest] if step.role == ASSISTANT else []
+    return endings
+
+
+def _digest(before: bytes, text: str) -> bytes:
+    return hashlib.blake2b(before + text.encode(errors="replace"), digest_size=16).digest()

@@ -1,0 +1,52 @@
+"""Choosing the format of a file from its first records."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from affectscope.files import UnrelatedFileError
+from affectscope.inputs.formats import FORMATS, Parser
+from affectscope.inputs.layout import USUAL_NAMES, Layout, lookup
+from affectscope.inputs.values import decoded
+
+_BY_COLUMN = ("openai", "flat")  # the formats in which a flag can name the text
+
+
+def recognise(
+    name: str, objects: Sequence[Mapping[str, Any]], layout: Layout
+) -> tuple[str, Parser]:
+    keys = list(dict.fromkeys(key for value in objects for key in value))
+    found = ", ".join(" ".join(key.split())[:40] for key in keys[:20]) or "no keys"
+    # With a list of messages, these flags may name keys inside a message.
+    lists = (decoded(lookup(value, layout.column("messages", value))) for value in objects)
+    nested = any(isinstance(messages, list) for messages in lists)
+    for purpose in USUAL_NAMES:
+        column = getattr(layout, purpose)
+        if not column or (nested and purpose in ("text", "role", "time")):
+            continue
+        if all(lookup(value, column) is None for value in objects):
+            raise UnrelatedFileError(
+                f"{name}: no '{column}' among {found}. Check --{purpose}-column."
+            )
+    # Optional keys may be missing from the first record, so the fullest is tried first.
+    candidates = sorted(objects, key=len, reverse=True)
+    for format_name in _formats_to_try(layout):
+        for value in candidates:
+            if parse := FORMATS[format_name](value, layout):
+                return format_name, parse
+    if layout.format in FORMATS and layout.format != "flat":
+        raise UnrelatedFileError(
+            f"{name} is not in the {layout.format} format: its keys are {found}. "
+            f"Leave out --format, or choose among {', '.join(FORMATS)}."
+        )
+    raise UnrelatedFileError(
+        f"{name}: no text column among {found}. Name it with --text-column, "
+        f"or use a known format: {', '.join(FORMATS)}."
+    )
+
+
+def _formats_to_try(layout: Layout) -> Sequence[str]:
+    if layout.format in FORMATS:
+        return [layout.format]
+    if layout.prompt or layout.reply:
+        return _BY_COLUMN[::-1]
+    return _BY_COLUMN if layout.text or layout.messages else list(FORMATS)

@@ -1,0 +1,141 @@
+"""Opening what a user names. A folder, an archive or a workbook opens onto further sources."""
+
+import contextlib
+import io
+import lzma
+import os
+import shutil
+import tempfile
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from affectscope.errors import InputError
+from affectscope.files import STANDARD_INPUT, as_text, kind_of, name_of, open_bytes
+from affectscope.inputs.containers import column_words, container_of, records_of
+from affectscope.inputs.layout import Layout
+from affectscope.inputs.listing import archive_files, check_unpacked_size, folder_files
+from affectscope.inputs.parquet_records import parquet_records
+from affectscope.inputs.records import Problems, Record
+from affectscope.inputs.sheet_records import open_sheets
+
+BINARY_CONTAINERS = ("parquet", "excel")
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
+
+
+class Rows(NamedTuple):
+    records: Iterator[Record]
+    is_prose: bool = False  # text that was read by the line for want of any other shape
+
+
+class Source(NamedTuple):
+    name: str  # for messages
+    label: str  # sets its made-up ids apart from those of other sources; "" where it is alone
+    open: Callable[[], contextlib.AbstractContextManager["Rows | list[Source]"]]
+
+
+class Sources:
+    def __init__(self, paths: Sequence[Path], layout: Layout, problems: Problems) -> None:
+        self.files: list[Path] = []
+        self.passed_over: list[str] = []
+        self._layout, self._problems = layout, problems
+        self._finished_bytes = 0
+        self._open: IO[bytes] | None = None
+        uses = Counter(path.name for path in paths)
+        labels = [path.name if uses[path.name] == 1 else str(path) for path in paths]
+        self.named = list(map(self._named, paths, labels if len(paths) > 1 else [""]))
+
+    @property
+    def bytes_read(self) -> int:
+        file = self._open
+        is_open = file is not None and not file.closed and file.seekable()
+        return self._finished_bytes + (file.tell() if file and is_open else 0)
+
+    def _named(self, path: Path, label: str) -> Source:
+        # A slip in the last name should not wait for the first file to be read.
+        if path != STANDARD_INPUT and not os.path.exists(path):  # noqa: PTH110 (never raises)
+            raise InputError(f"Cannot read {path}: no such file.")
+        if path == STANDARD_INPUT or not path.is_dir():
+            return self._file(path, label)
+        wanted, others = folder_files(path)
+        self.passed_over += [str(path / other) for other in others]
+        inside = [self._file(path / file, _within(label, file)) for file in wanted]
+        return _opened(str(path), label, inside)
+
+    def _file(self, path: Path, label: str) -> Source:
+        if path != STANDARD_INPUT:
+            self.files.append(path)
+        return Source(name_of(path), label, partial(self._open_file, path, label))
+
+    @contextlib.contextmanager
+    def _open_file(self, path: Path, label: str) -> Iterator[Rows | list[Source]]:
+        try:
+            with open_bytes(path) as self._open:
+                with self._content(name_of(path), label, self._open) as content:
+                    yield content
+                self._finished_bytes += path.stat().st_size if path != STANDARD_INPUT else 0
+        except (zipfile.BadZipFile, lzma.LZMAError, NotImplementedError) as error:
+            raise InputError(f"Cannot unpack {name_of(path)}: {error}. Export it again.") from error
+        finally:
+            self._open = None
+
+    @contextlib.contextmanager
+    def _open_member(
+        self, archive: zipfile.ZipFile, member: str, name: str, label: str
+    ) -> Iterator[Rows | list[Source]]:
+        with archive.open(member) as file, self._content(name, label, file, packed=True) as content:
+            yield content
+
+    @contextlib.contextmanager
+    def _content(
+        self, name: str, label: str, file: Any, *, packed: bool = False
+    ) -> Iterator[Rows | list[Source]]:
+        file = file if hasattr(file, "peek") else io.BufferedReader(file)
+        start, path, told = file.peek(8)[:8], Path(name), self._layout.format
+        is_parquet = start.startswith(b"PAR1\x15") or kind_of(path) == ".parquet"
+        if not (is_parquet or start.startswith(_ZIP_STARTS) or told in BINARY_CONTAINERS):
+            text = as_text(name, file)
+            is_prose = not told and container_of(path, text, self._layout) == "lines"
+            yield Rows(records_of(path, text, self._layout, self._problems), is_prose)
+            return
+        with contextlib.ExitStack() as stack:
+            if packed or not file.seekable():  # these formats are read from their end
+                copy = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(file, copy)
+                file = copy
+            if is_parquet or (told == "parquet" and not start.startswith(_ZIP_STARTS)):
+                yield Rows(parquet_records(name, file))
+                return
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            if "xl/workbook.xml" in archive.namelist():
+                check_unpacked_size(name, archive.infolist())
+                sheets = stack.enter_context(open_sheets(name, file, column_words(self._layout)))
+                yield _sheets(name, label, sheets)
+            else:
+                yield [] if packed else self._members(name, label, archive)
+
+    def _members(self, name: str, label: str, archive: zipfile.ZipFile) -> list[Source]:
+        wanted, others = archive_files(name, archive)
+        self.passed_over += [f"{name}/{other}" for other in others]
+        places = [(member, f"{name}/{member}", _within(label, member)) for member in wanted]
+        return [Source(*place[1:], partial(self._open_member, archive, *place)) for place in places]
+
+
+def _sheets(name: str, label: str, sheets: dict[str, Iterator[Record]]) -> Rows | list[Source]:
+    if len(sheets) == 1:
+        return Rows(next(iter(sheets.values())))
+    return [
+        _opened(f"{name}/{title}", _within(label, title), Rows(records))
+        for title, records in sheets.items()
+    ]
+
+
+def _opened(name: str, label: str, content: Rows | list[Source]) -> Source:
+    return Source(name, label, lambda: contextlib.nullcontext(content))
+
+
+def _within(label: str, inner: str) -> str:
+    return f"{label}/{inner}" if label else inner
