@@ -48,6 +48,11 @@ def test_history_counts_once(write, calls, whole):
     assert chats(write("a.jsonl", records)) == [whole]
 
 
+def test_history_may_come_back_with_other_quotes_and_spaces(write):
+    records = [call(1, ["it's a", "A B"]), call(2, ["it’s a", "A\xa0B ", "c", "C"])]
+    assert chats(write("a.jsonl", records)) == ["it's aA BcC"]
+
+
 def test_a_question_wrapped_in_documents_counts_once(write):
     records = [call(1, ["docs a", "A"], "k"), call(2, ["a", "A", "docs b", "B"], "k")]
     assert chats(write("a.jsonl", records)) == ["docs aAdocs bB"]

@@ -22,6 +22,7 @@ def turns(path, **layout):
         "{} (quietly): {}\n",
         "  {} :\t{}\n",
         "{}:{}\n",
+        "\x1b[1m{}:\x1b[0m {}\n",
     ],
 )
 @pytest.mark.parametrize("title", ["", "The Return\n\n", "# The Return\n", "Title: Back\n=====\n"])

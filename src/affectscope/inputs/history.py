@@ -1,5 +1,6 @@
 """Steps to a conversation: each turn once, with its tool calls as metadata."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from affectscope.inputs.tools import ToolUse
 from affectscope.transcript import ASSISTANT, SYSTEM, Conversation, Turn
 
 _UNNAMED_TOOL = "unknown"
+_STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
 @dataclass(slots=True)
@@ -117,7 +119,15 @@ class History:
 
 
 def same(one: Turn, other: Turn) -> bool:
-    return one.role == other.role and one.text.strip() == other.text.strip()
+    return one.role == other.role and (
+        one.text == other.text or wording(one.text) == wording(other.text)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def wording(text: str) -> str:
+    """A client may change spaces and quotes before it sends a turn back as history."""
+    return " ".join(text.translate(_STRAIGHT).split())
 
 
 def without_system(steps: Iterable[Step], metadata: dict[str, Any]) -> list[Step]:
@@ -141,7 +151,7 @@ def conversation_of(steps: Iterable[Step], name: str, metadata: dict[str, Any]) 
 
 def _reworded(known: Turn, turn: Turn) -> bool:
     """Applications trim a reply, or wrap a question in documents, in one call and not the next."""
-    shorter, longer = sorted((known.text.strip(), turn.text.strip()), key=len)
+    shorter, longer = sorted((wording(known.text), wording(turn.text)), key=len)
     return known.role == turn.role and shorter.rstrip(".…") in longer
 
 

@@ -9,6 +9,7 @@ from itertools import groupby, zip_longest
 from operator import itemgetter
 
 from affectscope.inputs.calls import Call, Kind, Origin, merged, turns_in, whole_call
+from affectscope.inputs.history import wording
 from affectscope.inputs.records import Problems
 from affectscope.inputs.scratch import scratch_database
 from affectscope.inputs.steps import Step
@@ -200,7 +201,7 @@ def _endings(steps: list[Step], digest: bytes) -> list[bytes]:
             # Later calls may leave tools out of the history, so these do not carry forward.
             endings += [] if step.is_result else [_digest(digest, step.id or step.name)]
         else:
-            digest = _digest(digest, f"{step.role}:{step.text.strip()}")
+            digest = _digest(digest, f"{step.role}:{wording(step.text)}")
             endings += [digest] if step.role == ASSISTANT else []
     return endings
 

@@ -20,6 +20,7 @@ _CUE = re.compile(
     \s?(?::(?!//|\d|[)(\\])|\uff1a)(?P=mark)?\s*(?P<words>.*)""",
     re.VERBOSE,
 )
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")  # in text copied from a terminal
 _BREAK = re.compile(r"\s*(?:-{3,}|={3,})\s*")
 # What stands before a colon in reviews, notes and mail, and is nobody's name.
 _HEADING = re.compile(
@@ -85,7 +86,7 @@ class _Cast:
     """Tells a speaker's name from other words before a colon, and keeps its first spelling."""
 
     def __init__(self, lines: list[str], layout: Layout) -> None:
-        names = [match["name"] for line in lines if (match := _CUE.match(line))]
+        names = [match["name"] for line in lines if (match := _CUE.match(_COLOUR.sub("", line)))]
         self._counts = Counter(name.casefold() for name in names)
         self._all_lower = all(name.islower() for name in names)
         self._layout = layout
@@ -93,7 +94,7 @@ class _Cast:
         self._spellings: dict[str, str] = {}
 
     def cue(self, line: str) -> _Cue | None:
-        match = _CUE.match(line)
+        match = _CUE.match(_COLOUR.sub("", line))
         if not match:
             return None
         name, key = match["name"], match["name"].casefold()

@@ -18,7 +18,7 @@ _KEPT = {"userid": "user_id"} | {
     key: key for key in "environment release version tenant scenario region endpoint rating".split()
 }
 _KINDS = {"GENERATION": Kind.MODEL, "TOOL": Kind.TOOL}
-_MAY_SPEAK = ("", "SPAN", "AGENT", "CHAIN")
+_SILENT = ("EVENT", "RETRIEVER", "EMBEDDING", "EVALUATOR", "GUARDRAIL")
 
 
 def parser_for(sample: Mapping[str, Any], layout: Layout) -> Parser | None:
@@ -73,7 +73,7 @@ def _call(row: dict[str, Any], layout: Layout) -> Call:
     metadata["settings"] = settings_in(
         as_dict(row.get("input")) | as_dict(row.get("modelparameters"))
     )
-    is_root = kind_name in _MAY_SPEAK and not name_in(row, "parentobservationid")
+    is_root = kind_name not in _SILENT and not name_in(row, "parentobservationid")
     asked: list[Step] = []
     reply: list[Step] = []
     if kind is Kind.TOOL:
