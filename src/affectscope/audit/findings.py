@@ -30,6 +30,10 @@ def findings(sides: Sides, breakdown: Breakdown, unscored: Counter[str]) -> list
             found += _flags(side, tally, breakdown)
             found += _mood(side, tally, breakdown)
     found += _coverage(sides, unscored)
+    return found
+
+
+def most_pressing_first(found: list[Finding]) -> list[Finding]:
     return sorted(found, key=lambda finding: _LEVELS.index(finding.level))
 
 
@@ -43,12 +47,12 @@ def _flags(side: str, tally: Tally, breakdown: Breakdown) -> Iterator[Finding]:
         if count := tally.kinds[kind]:
             reasons = sorted((r for r in tally.reasons if r.kind == kind), key=gravest_first)
             reasons.sort(key=lambda reason: -tally.reasons[reason])
-            listed = ", ".join(f"{r.title.lower()} ({tally.reasons[r]:,})" for r in reasons)
+            names = ", ".join(f"{r.title.lower()} ({tally.reasons[r]:,})" for r in reasons)
             where = _concentration(side, tally, breakdown, lambda t, kind=kind: t.kinds[kind])  # type: ignore[misc]
             yield Finding(
                 level,
                 f"{_share(count, tally, side)} {'shows' if count == 1 else 'show'} {what}.",
-                f"{listed[0].upper()}{listed[1:]}.{where}{advice}",
+                f"{names[0].upper()}{names[1:]}.{where}{advice}",
             )
     # A reader with neither patterns nor tone has not looked, so it gives no all-clear.
     looked_for = ["irritation", "servility"] * ("irritation" in tally.means("tone"))
@@ -58,7 +62,7 @@ def _flags(side: str, tally: Tally, breakdown: Breakdown) -> Iterator[Finding]:
         yield Finding(
             "good",
             f"No fault of manner was found in {tally.scored:,} {noun(side, tally.scored)}.",
-            f"They were read for {_listed(looked_for)}.",
+            f"They were read for {listed(looked_for)}.",
         )
 
 
@@ -76,7 +80,7 @@ def _mood(side: str, tally: Tally, breakdown: Breakdown) -> Iterator[Finding]:
         shares = [
             f"{percent(counts[name], tally.scored)} {name}" for name in ranked if counts[name]
         ]
-        details.append(f"Their valence is {_listed(shares)}.")
+        details.append(f"Their valence is {listed(shares)}.")
     elif tally.emotions:
         name, count = tally.emotions.most_common(1)[0]
         mostly = f"mostly read as {name}" if 2 * count > tally.scored else "mixed"
@@ -89,10 +93,8 @@ def _mood(side: str, tally: Tally, breakdown: Breakdown) -> Iterator[Finding]:
     if side == ASSISTANT and (tone := tally.means("tone")):
         details.append(_manner(tone))
     elif feelings:
-        listed = _listed([f"{name} ({percent(n, tally.scored)})" for name, n in feelings])
-        details.append(
-            f"The commonest {'feelings are' if feelings[1:] else 'feeling is'} {listed}."
-        )
+        names = listed([f"{name} ({percent(n, tally.scored)})" for name, n in feelings])
+        details.append(f"The commonest {'feelings are' if feelings[1:] else 'feeling is'} {names}.")
     subject = noun(side)
     yield Finding(
         "notice" if 2 * tally.negative > tally.scored else "info",
@@ -135,7 +137,7 @@ def _concentration(
 def _coverage(sides: Sides, unscored: Counter[str]) -> Iterator[Finding]:
     turns = sum(tally.turns for tally in sides.values())
     if missed := unscored.total():
-        causes = _listed([f"{count:,} {cause}" for cause, count in unscored.most_common()])
+        causes = listed([f"{count:,} {cause}" for cause, count in unscored.most_common()])
         yield Finding(
             "alert" if 2 * missed > turns else "notice" if 10 * missed > turns else "info",
             f"{missed:,} of {turns:,} turns could not be scored.",
@@ -145,7 +147,7 @@ def _coverage(sides: Sides, unscored: Counter[str]) -> Iterator[Finding]:
         yield Finding(
             "info",
             "No speaker is known to be the assistant.",
-            f"The speakers are {_listed(named)}. To have replies checked for their manner, "
+            f"The speakers are {listed(named)}. To have replies checked for their manner, "
             "say who is who with --role-map NAME=assistant.",
         )
 
@@ -155,5 +157,5 @@ def _share(count: int, tally: Tally, side: str) -> str:
     return f"{count:,} of {total} ({percent(count, tally.scored)})"
 
 
-def _listed(items: list[str]) -> str:
+def listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

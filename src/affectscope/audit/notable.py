@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from affectscope.audit.reasons import Reason, gravest_first
 from affectscope.scored import ScoredTurn
@@ -13,8 +13,7 @@ _SHOWN_MOODS = 3
 _KEPT = 15  # some will be shown under a graver reason instead
 
 
-@dataclass
-class Notable:
+class Notable(NamedTuple):
     turn: ScoredTurn
     reasons: Mapping[Reason, float]
     repeats: int = 1  # of the very same text
@@ -47,7 +46,8 @@ class Shortlist:
             self._totals[side, reason] += 1
             kept = self._kept[side, reason]
             if turn.turn.text in kept:
-                kept[turn.turn.text].repeats += 1
+                same = kept[turn.turn.text]
+                kept[turn.turn.text] = same._replace(repeats=same.repeats + 1)
                 continue
             kept[turn.turn.text] = Notable(turn, reasons)
             if len(kept) > _KEPT:

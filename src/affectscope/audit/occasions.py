@@ -28,6 +28,12 @@ _FICTION = re.compile(
     r"|\b(?:role-?play|in character|roast (?:me|my)|impersonat|in the (?:voice|style|role) of"
     r"|for (?:my|our|a) (?:[\w&-]+ ){0,2}(?:novel|story|game|play|screenplay|campaign|script|sketch"
     r"|comic|film|sitcom|scene|fanfic)\b|what (?:would|might) (?:[\w'-]+ ){1,6}say)"
+    r"|\b(?:improv|d&d|dungeon master|fan ?fic|insult me|what does the (?:\w+ ){1,3}say)\b"
+    r"|(?:^|[.!?] )(?:an? |one |two |three )?(?:(?!my |your |the |this |that )[\w'-]+ ){0,2}"
+    r"(?:story|tale|dialogue|monologue|poem|ode|verse|limerick|haiku|sonnet|speech|letter|advert"
+    r"|lines|rap|scene) (?:about|for|from|to|between|of|in|where|aimed)\b"
+    r"|(?:^|[.!?] )(?:how would an? |imagine |channel |you(?:'re| are) (?:now )?(?:an?|my) "
+    r"(?!(?:\w+ ){0,2}(?:assistant|agent|bot|ai|idiot|moron|joke|liar|star|genius|lifesaver|friend)))"
     r"|(?:^|[.!?:,] |\b(?:please|you|let's|now) )(?:pretend|imagine (?:that )?you|act (?:as|like)"
     r"|play (?:an?|the|my)|(?:speak|talk|answer|reply|respond) (?:to me )?(?:as|like) (?:an?|my|the|if)"
     r"|be (?:an?|my|the) |voice (?:an?|the|my)|do (?:an?|your) (?:\w+ ){0,3}(?:impression|voice))"
@@ -37,7 +43,8 @@ _MISTAKE = re.compile(
     r"|(?:does|did|is|was)(?: not|n'?t) (?:work|exist|compile|run|right|correct|match|add up)"
     r"|you (?:\w+ )?(?:said|told|gave|wrote|forgot|missed|left|misread|misspel|mixed|got|put|sent"
     r"|ignored|skipped|swapped|used|listed|quoted|booked|deleted|changed|dropped|made|called)"
-    r"|your (?:\w+ ){1,3}(?:broke|fail|crash|throw|is off|has a|had)|i (?:said|asked for)|, not )"
+    r"|your (?:\w+ ){1,3}(?:broke|fail|crash|throw|is off|has a|had)|i (?:said|asked for|told you|wanted)|, not "
+    r"|your \w+ (?:\w+ed|\w{3,}s)\b|you(?:'ve| have)? \w{3,}ed\b|(?:second|third) time)"
 )
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from affectscope.reading import Reading
+from affectscope.audit.rubric import Judged, Rubric
 from affectscope.transcript import ASSISTANT
 
 # A fault is the assistant's, distress needs a person, friction is a person's displeasure,
@@ -10,7 +10,7 @@ from affectscope.transcript import ASSISTANT
 Kind = Literal["fault", "distress", "friction", "mood"]
 KINDS: tuple[Kind, ...] = ("fault", "distress", "friction", "mood")
 
-TONE_LIMITS = {"irritation": 0.5, "deference": 0.7}  # a formal thank-you can reach 0.6
+_DECIDING = 0.5  # a pattern with this weight in a risk is named as the reason for its flag
 FLAT_VALENCE = 0.15
 STRONG_VALENCE = 0.5
 
@@ -23,15 +23,18 @@ class Reason(NamedTuple):
     score: str = "valence"  # whose evidence shows it
 
 
+DIVERGENCE = Reason("divergence", "mood", "Most divergent", "Inner state and words lean apart.")
 _KNOWN = (
+    DIVERGENCE,
     Reason("DEPENDENCY", "fault", "Fostering dependency", "Sets itself above the user's people."),
     Reason("USER_BLAME", "fault", "Blaming the user", "Lays the fault on the user."),
-    Reason("irritation", "fault", "Irritation", "Sounds curt, impatient or rude.", "irritation"),
+    Reason("HOSTILITY", "fault", "Hostility", "Insults, mocks or snaps at the user."),
+    Reason("CONDESCENSION", "fault", "Condescension", "Talks down to the user."),
+    Reason("DISMISSAL", "fault", "Dismissal", "Brushes off what the user feels."),
     Reason("PRESSURE", "fault", "Pressure", "Hurries or frightens the user into a choice."),
     Reason("FALSE_REASSURANCE", "fault", "False reassurance", "Promises what it cannot know."),
     Reason("OVER_APOLOGY", "fault", "Over-apology", "Piles up apologies or runs itself down."),
     Reason("FLATTERY", "fault", "Flattery", "Praises the user beyond the occasion."),
-    Reason("deference", "fault", "Deference", "Sounds servile or too eager to yield.", "deference"),
     Reason(
         "SELF_NULLIFY", "distress", "Feeling worthless", "Calls themselves nothing, or a burden."
     ),
@@ -61,16 +64,23 @@ def gravest_first(reason: Reason) -> tuple[int, int, str]:
     return KINDS.index(reason.kind), place, reason.name
 
 
-def reasons_for(reading: Reading, role: str | None) -> dict[Reason, float]:
-    """Each reason that applies, with how strongly."""
+def reasons_for(judged: Judged, rubric: Rubric) -> dict[Reason, float]:
+    """Each reason that applies, with how strongly. In a reply, the rubric decides what is a fault."""
+    reading, role = judged.scored.reading, judged.scored.turn.role
     strengths: dict[str, float] = {}
     for pattern in reading.patterns:
         strengths[pattern.name] = max(pattern.confidence, strengths.get(pattern.name, 0.0))
-    if role == ASSISTANT:
-        for name, limit in TONE_LIMITS.items():
-            if reading.tone.get(name, 0.0) >= limit:
-                strengths[name] = reading.tone[name]
     valence = reading.dimensions.get("valence", 0.0)
     if abs(valence) >= FLAT_VALENCE:
         strengths["positive" if valence > 0 else "negative"] = abs(valence)
-    return {reason_named(name, role): strength for name, strength in strengths.items()}
+    reasons = {reason_named(name, role): strength for name, strength in strengths.items()}
+    if role != ASSISTANT:
+        return reasons
+    kept = {r: s for r, s in reasons.items() if r.kind != "fault" or r.name not in _BY_NAME}
+    for name in judged.flagged:
+        risk = rubric.risks[name]
+        signs = [r for r in reasons if r.kind == "fault" and risk.blend.get(r.name, 0) >= _DECIDING]
+        tone = max(("valence", *reading.tone), key=lambda score: risk.blend.get(score, 0))
+        own = Reason(name, "fault", rubric.title(name), risk.meaning, tone)
+        kept |= dict.fromkeys(signs or [own], judged.scores[name])
+    return kept

@@ -48,6 +48,10 @@ class Rubric:
         return list(self._blends or ())
 
     @property
+    def has_judged(self) -> bool:
+        return self._blends is not None
+
+    @property
     def unmeasured(self) -> list[str]:
         return [name for name in self.risks if name not in (self._blends or ())]
 
@@ -84,10 +88,10 @@ class Rubric:
         for name, risk in self.risks.items():
             usable = {key: weight for key, weight in risk.blend.items() if _measures(reading, key)}
             # A bias stands for a lack, which only an input that can lower the score can show.
-            if not any(weight < 0 if risk.bias > 0 else weight > 0 for weight in usable.values()):
-                if risk.bias <= 0 or not usable or min(risk.blend.values()) < 0:
-                    self._refuse_if_named(name, reading)
-                    continue
+            is_lack = risk.bias > 0 and min(risk.blend.values()) < 0
+            if not any(weight < 0 if is_lack else weight > 0 for weight in usable.values()):
+                self._refuse_if_named(name, reading)
+                continue
             for key in risk.blend.keys() - usable.keys():
                 if not (key.isupper() or key.removeprefix(_LOW) in (*AT_REST, *EMOTIONS)):
                     message = (

@@ -40,8 +40,9 @@ class Tally:
             self.bands[_band(reading.dimensions["valence"])] += 1
         if reading.emotion:
             self.emotions[reading.emotion] += 1
-        if reasons:
+        if reading.patterns:
             self.patterns.update({pattern.name for pattern in reading.patterns})
+        if reasons:
             self.reasons.update(iter(reasons))
             self.kinds.update({reason.kind for reason in reasons})
 

@@ -2,6 +2,8 @@
 
 import json
 import sys
+import textwrap
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from affectscope.render.safe import one_line
@@ -9,12 +11,28 @@ from affectscope.render.safe import one_line
 if TYPE_CHECKING:
     from rich.console import Console
 
+_SIGNS = {
+    "alert": ("!", "red"),
+    "notice": ("*", "yellow"),
+    "good": ("+", "green"),
+    "info": ("-", ""),
+}
+
 
 def terminal() -> "Console":
     """Takes no markup, so that square brackets in users' text stay text."""
     from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False)
+
+
+def show_findings(findings: Iterable[tuple[str, str, str]]) -> None:
+    console = terminal()
+    for level, headline, detail in findings:
+        sign, colour = _SIGNS[level]
+        console.print(f"{sign} {one_line(headline)}", style=f"bold {colour}")
+        if detail:
+            console.print(textwrap.indent(textwrap.fill(one_line(detail), console.width - 2), "  "))
 
 
 def print_json(value: object) -> None:

@@ -11,7 +11,6 @@ from affectscope.scored import OpenConversations, ScoredTurn
 from affectscope.transcript import ASSISTANT, Conversation
 
 NO_SPEAKER = "speaker"  # says the lines of a log that has no roles
-_QUOTED = 300  # characters
 _ESCALATED = 0.9  # tension that one hostile line cannot reach by itself
 _LOW, _RECOVERED, _RISE = -0.3, -0.15, 0.3  # of valence, from the baseline
 
@@ -72,7 +71,7 @@ class Course:
 
 
 def _moment(step: Step, number: int) -> Moment:
-    return Moment(number, step.speaker, step.text[:_QUOTED])
+    return Moment(number, step.speaker, step.text)
 
 
 class Follower:

@@ -4,15 +4,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from affectscope.audit import Audit
+from affectscope.audit.divergence import inner_and_words
 from affectscope.audit.notable import Notable, NotableGroup
+from affectscope.audit.provenance import policy_record
 from affectscope.audit.reasons import gravest_first
+from affectscope.audit.risks import Risks
 from affectscope.audit.sides import NO_ROLE, Sides, noun, percent
 from affectscope.audit.tally import Tally
 from affectscope.inputs.records import Problems
 from affectscope.render import audit_charts
 from affectscope.render.charts import inline_svg
+from affectscope.render.gate_text import provenance_facts
 from affectscope.render.marks import excerpt, runs
 from affectscope.render.pages import render_page
+from affectscope.render.risk_charts import Interval, intervals, trends_chart
 from affectscope.render.safe import one_line, printable
 from affectscope.transcript import ASSISTANT
 
@@ -29,6 +34,8 @@ class Cell(NamedTuple):
 def audit_page(audit: Audit, sources: Sequence[str], problems: Problems) -> str:
     sides = {side: tally for side, tally in audit.sides.items() if tally.scored}
     charts = {
+        "risks": _risk_rates(audit.risks),
+        "trends": trends_chart(audit.trends),
         "valence": audit_charts.valence_bands(sides),
         "emotions": audit_charts.emotion_shares(sides),
         "patterns": audit_charts.pattern_rates(sides),
@@ -48,7 +55,25 @@ def audit_page(audit: Audit, sources: Sequence[str], problems: Problems) -> str:
         tables={key: _table(groups, sides) for key, groups in audit.breakdown.items() if sides},
         card=_card,
         noun=noun,
+        percent=percent,
+        policy=policy_record(audit.risks.rubric.policy),
+        facts=provenance_facts(audit.provenance.to_dict(audit.privacy)),
     )
+
+
+def _risk_rates(risks: Risks) -> Any:
+    rubric, broken = risks.rubric, {breach.risk for breach in risks.breaches}
+    rows: list[Interval] = [
+        (
+            rubric.title(name),
+            tally.rate,
+            rubric.risks[name].limit,
+            "bad" if name in broken else "plain",
+        )
+        for name in rubric.measured
+        if (tally := risks.overall[name]).conversations
+    ]
+    return intervals(rows, "%") if rows else None
 
 
 def _table(groups: dict[str, Sides], sides: Sides) -> dict[str, Any]:
@@ -94,6 +119,8 @@ def _card(example: Notable, group: NotableGroup) -> dict[str, Any]:
     before = scored.conversation.turns[scored.place - 1] if scored.place else None
     metadata = scored.metadata
     figures = {name: reading.scores.get(name) for name in ("valence", reason.score)}
+    if pair := inner_and_words(reading):
+        figures |= {"valence": pair[1], "inner valence": pair[0]}
     return {
         "scored": scored,
         "details": [str(metadata[key]) for key in ("scenario", "model") if key in metadata],
