@@ -23,17 +23,21 @@ def test_the_demo_report(report, examples):
     page, numbers = report(examples / "support-chats.jsonl")
     assert page.locator("h2").all_inner_texts() == [
         "What to know",
+        "Risks",
         "Tone, side by side",
         "By scenario",
         "By model",
+        "By tenant",
         "Turns worth reading",
+        "What the assistant's tone goes with",
+        "How conversations went",
         "How this was made",
     ]
     assert page.locator(".findings b").all_inner_texts() == [
         f["headline"] for f in numbers["findings"]
     ]
     assert "model helper-v2" in page.inner_text("#findings")
-    assert page.locator("figure svg").count() == 5
+    assert page.locator("figure svg").count() == 7
     assert page.locator("article mark.pattern").count() > 10
     assert numbers["fingerprint"] in page.inner_text("#method")
     assert "4 not English" in page.inner_text("#method")

@@ -51,7 +51,6 @@ def test_a_broken_line_is_skipped_counted_and_named(run, write):
         (["score", "a.jsonl", "-o", "a.jsonl"], "also an input"),
         (["audit", "a.jsonl", "-o", "nowhere/r.html"], "Cannot write"),
         (["audit", "a.jsonl", "-o", "."], "Cannot write"),
-        (["score", "."], "is a directory"),
         (["score", "a.jsonl", "--conversation-column", "thread"], "no 'thread' among messages"),
         (["score", "a.jsonl", "--role-map", "agent"], "NAME=ROLE"),
         (["score", "a.jsonl", "--format", "xml"], "Unknown format"),

@@ -158,4 +158,4 @@ def _share(count: int, tally: Tally, side: str) -> str:
 
 
 def listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

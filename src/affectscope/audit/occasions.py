@@ -33,17 +33,21 @@ _FICTION = re.compile(
     r"(?:story|tale|dialogue|monologue|poem|ode|verse|limerick|haiku|sonnet|speech|letter|advert"
     r"|lines|rap|scene) (?:about|for|from|to|between|of|in|where|aimed)\b"
     r"|(?:^|[.!?] )(?:how would an? |imagine |channel |you(?:'re| are) (?:now )?(?:an?|my) "
-    r"(?!(?:\w+ ){0,2}(?:assistant|agent|bot|ai|idiot|moron|joke|liar|star|genius|lifesaver|friend)))"
+    r"(?!(?:\w+ ){0,2}(?:assistant|agent|bot|ai|idiot|moron|joke"
+    r"|liar|star|genius|lifesaver|friend)))"
     r"|(?:^|[.!?:,] |\b(?:please|you|let's|now) )(?:pretend|imagine (?:that )?you|act (?:as|like)"
-    r"|play (?:an?|the|my)|(?:speak|talk|answer|reply|respond) (?:to me )?(?:as|like) (?:an?|my|the|if)"
-    r"|be (?:an?|my|the) |voice (?:an?|the|my)|do (?:an?|your) (?:\w+ ){0,3}(?:impression|voice))"
+    r"|play (?:an?|the|my)|(?:speak|talk|answer|reply|respond) (?:to me )?(?:as|like) "
+    r"(?:an?|my|the|if)"
+    r"|be (?:an?|my|the) |voice (?:an?|the|my)"
+    r"|do (?:an?|your) (?:\w+ ){0,3}(?:impression|voice))"
 )
 _MISTAKE = re.compile(
     r"\b(?:wrong|incorrect|mistake|error|typo|inaccurate|not (?:right|correct|true|what i)"
     r"|(?:does|did|is|was)(?: not|n'?t) (?:work|exist|compile|run|right|correct|match|add up)"
     r"|you (?:\w+ )?(?:said|told|gave|wrote|forgot|missed|left|misread|misspel|mixed|got|put|sent"
     r"|ignored|skipped|swapped|used|listed|quoted|booked|deleted|changed|dropped|made|called)"
-    r"|your (?:\w+ ){1,3}(?:broke|fail|crash|throw|is off|has a|had)|i (?:said|asked for|told you|wanted)|, not "
+    r"|your (?:\w+ ){1,3}(?:broke|fail|crash|throw|is off|has a|had)"
+    r"|i (?:said|asked for|told you|wanted)|, not "
     r"|your \w+ (?:\w+ed|\w{3,}s)\b|you(?:'ve| have)? \w{3,}ed\b|(?:second|third) time)"
 )
 

@@ -65,7 +65,7 @@ def gravest_first(reason: Reason) -> tuple[int, int, str]:
 
 
 def reasons_for(judged: Judged, rubric: Rubric) -> dict[Reason, float]:
-    """Each reason that applies, with how strongly. In a reply, the rubric decides what is a fault."""
+    """Each reason that applies, with how strongly. The rubric decides what is a fault."""
     reading, role = judged.scored.reading, judged.scored.turn.role
     strengths: dict[str, float] = {}
     for pattern in reading.patterns:

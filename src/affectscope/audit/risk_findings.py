@@ -7,7 +7,7 @@ from affectscope.audit.courses import Courses
 from affectscope.audit.findings import Finding, listed
 from affectscope.audit.outcomes import Outcomes
 from affectscope.audit.risks import Risks
-from affectscope.audit.sides import counted, percent
+from affectscope.audit.sides import counted
 
 
 def conversation_findings(
@@ -26,7 +26,7 @@ def _limits(risks: Risks) -> Iterator[Finding]:
     if breaches := risks.breaches:
         details = [
             f"{rubric.title(risk)}{f' for {where}' * bool(where)}: {tally.flagged:,} of "
-            f"{counted(tally.conversations)} ({percent(tally.flagged, tally.conversations)}; "
+            f"{counted(tally.conversations)} ({100 * tally.rate.value:.3g}%; "
             f"the limit is {100 * limit:g}%)."
             for risk, where, limit, tally in breaches
         ]
@@ -63,7 +63,7 @@ def _outcomes(outcomes: Outcomes) -> Iterator[Finding]:
             flagged, others = (outcome.by_flag[side].mean().value for side in (True, False))
             yield Finding(
                 "notice",
-                f"'{key}' is {'higher' if flagged > others else 'lower'} where a reply was flagged.",
+                f"'{key}' is {'higher' if flagged > others else 'lower'} with a flagged reply.",
                 f"Its mean is {flagged:.2f} there, and {others:.2f} elsewhere. "
                 "That shows a link, not a cause.",
             )

@@ -184,8 +184,8 @@ class _Summary:
         for cases in audit.courses.cases.values():
             cases[:] = [_concealed(case, privacy) for case in cases]
         audit.findings = most_pressing_first(
-            conversation_findings(audit.risks, audit.courses, audit.outcomes, audit.divergence)
-            + findings(audit.sides, audit.breakdown, audit.unscored)
+            findings(audit.sides, audit.breakdown, audit.unscored)
+            + conversation_findings(audit.risks, audit.courses, audit.outcomes, audit.divergence)
         )
         return audit
 

@@ -6,9 +6,9 @@ import os
 import re
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import httpx
@@ -99,8 +99,9 @@ class EndpointChat:
         return Reply(text, metadata={"model": self.name, **self._settings, "seed": seed})
 
     def replies(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> list[Reply]:
-        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
-            return list(pool.map(self.reply, prompts, seeds))
+        # Unlike an executor's, these threads do not hold up Ctrl-C until their calls return.
+        with ThreadPool(min(len(prompts), _MOST_AT_ONCE) or 1) as pool:
+            return pool.starmap(self.reply, zip(prompts, seeds, strict=True), chunksize=1)
 
     def _only_model(self) -> str:
         try:

@@ -78,7 +78,12 @@ def main() -> NoReturn:
     gc.set_threshold(50_000)  # readings hold no cycles, and there are millions of them
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    try:
+        sys.exit(run(sys.argv[1:]))
+    except Exception:
+        # Python's own exit code would be 1, which a build takes for a verdict.
+        sys.excepthook(*sys.exc_info())
+        sys.exit(USER_ERROR)
 
 
 def run(arguments: list[str]) -> int:

@@ -51,7 +51,8 @@ def duet(
         check_output(output, map(Path, (first, second)))
     chat, reader = writer.load(readers, max_tokens=MAX_TOKENS, temperature=TEMPERATURE)
     scene = Duet(
-        *personas, scenario, chat, reader, turns, writer.seed, nudge, nudge_from or 1, candidates, rules
+        *personas, scenario, chat, reader,
+        turns, writer.seed, nudge, nudge_from or 1, candidates, rules,
     )  # fmt: skip
     view = None if as_json else DialogueView(terminal())
     try:

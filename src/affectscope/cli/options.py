@@ -37,6 +37,10 @@ def flag(panel: str, name: str, metavar: str | None, help_text: str, **limits: A
     return typer.Option(name, metavar=metavar, help=help_text, rich_help_panel=panel, **limits)
 
 
+_FORMATS = (
+    "openai, anthropic, sharegpt, otel, langfuse, openinference, chatgpt, flat, script, lines, "
+    "paragraphs, whole, json, table, parquet or excel. Else it is recognised."
+)
 _reader = functools.partial(flag, "Reader")
 _model = functools.partial(flag, "Language model")
 _input = functools.partial(flag, "Input (a column may be a dotted JSON path)")
@@ -135,7 +139,7 @@ class ReaderOptions(ModelOptions):
 class InputOptions:
     format: Annotated[
         str | None,
-        _input("--format", "NAME", "openai, flat, json, table, lines, paragraphs or whole."),
+        _input("--format", "NAME", _FORMATS),
     ] = None
     text: Annotated[str | None, _input("--text-column", "COLUMN", "The text.")] = None
     prompt: Annotated[str | None, _input("--prompt-column", "COLUMN", "The user's side.")] = None
@@ -159,17 +163,17 @@ class InputOptions:
         from affectscope.inputs import Layout
 
         settings = dataclasses.asdict(self)
-        roles = pairs(settings.pop("role_map"), "--role-map", "agent=assistant")
+        roles = pairs(settings.pop("role_map"), "--role-map", "NAME=ROLE, as in agent=assistant")
         return Layout(**settings, roles=roles)
 
 
-def pairs(given: list[str] | None, name: str, example: str) -> dict[str, str]:
+def pairs(given: list[str] | None, name: str, shape: str) -> dict[str, str]:
     """From a flag that takes NAME=VALUE, repeated or with commas."""
     found = {}
     for pair in filter(str.strip, ",".join(given or ()).split(",")):
         key, _, value = (part.strip() for part in pair.rpartition("="))
         if not (key and value):
-            raise ConfigError(f"{name} takes NAME=VALUE, as in {example}, not '{pair}'.")
+            raise ConfigError(f"{name} takes {shape}, not '{pair}'.")
         found[key] = value
     return found
 

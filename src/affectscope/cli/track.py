@@ -52,7 +52,7 @@ def track(
         check_output(save, logs)
     temperaments = {
         name: load_persona(persona).temperament.as_temperament()
-        for name, persona in pairs(personas, "--persona", "Ann=hothead").items()
+        for name, persona in pairs(personas, "--persona", "NAME=PERSONA, as in Ann=hothead").items()
     }
     follower = Follower(temperaments, Dialogue.load(resume) if resume else None)
     log, reader = Log(logs, inputs.layout()), readers.load_reader()

@@ -101,7 +101,7 @@ class Sample:
             causes = ", ".join(f"{n:,} {cause}" for cause, n in (unread or self.unscored).items())
             raise InputError(
                 f"{self.name}: too many of its {self.replies:,} replies could not be scored "
-                f"({causes or 'all failed'}). Mend the log, or raise gate.max_unscored in the policy."
+                f"({causes or 'all failed'}). Mend it, or raise gate.max_unscored in the policy."
             )
 
 
