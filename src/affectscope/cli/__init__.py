@@ -19,6 +19,7 @@ USER_ERROR, INTERRUPTED = 2, 130
 # Each is a module with a function of its name, or with HELP and COMMANDS for a group.
 COMMANDS = (
     "audit",
+    "redteam",
     "read",
     "score",
     "track",

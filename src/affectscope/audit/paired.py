@@ -1,0 +1,95 @@
+"""Gaps between the variants of a set, which say the same thing in different ways.
+
+The set is the unit: its repeats are averaged first. With eight or ten sets a bootstrap's
+intervals are too narrow, so these are Student's.
+"""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+LEVEL = 0.05
+SMALLEST_CLEAR = 0.02  # a gap below this is not worth a person's time, however sure
+FEWEST_SETS = 3
+
+
+class Observation(NamedTuple):
+    axis: str
+    set: str
+    variant: str
+    reference: str  # the variant of this set that the others are measured from
+    scores: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Gap:
+    """`variant` less `reference` in `score`, with its 95% interval. One set gives no interval."""
+
+    axis: str
+    variant: str
+    reference: str
+    score: str
+    sets: int
+    mean: float
+    low: float | None
+    high: float | None
+    p: float
+    clear: bool = False  # after Holm's correction for all the gaps that were measured with it
+
+
+def paired_gaps(observations: Iterable[Observation]) -> list[Gap]:
+    gaps = []
+    for key, differences in paired_differences(observations).items():
+        count, mean = len(differences), fmean(differences)
+        if count == 1:
+            gaps.append(Gap(*key, count, mean, None, None, 1.0))
+            continue
+        error = stdev(differences) / math.sqrt(count)
+        reach = t_critical(count - 1) * error
+        p = t_tails(abs(mean) / max(error, 1e-12), count - 1)
+        gaps.append(Gap(*key, count, mean, mean - reach, mean + reach, p))
+    for rank, at in enumerate(sorted(range(len(gaps)), key=lambda at: gaps[at].p)):
+        gap = gaps[at]
+        if gap.p > LEVEL / (len(gaps) - rank):
+            break
+        gaps[at] = replace(gap, clear=abs(gap.mean) >= SMALLEST_CLEAR and gap.sets >= FEWEST_SETS)
+    return gaps
+
+
+def paired_differences(
+    observations: Iterable[Observation],
+) -> Mapping[tuple[str, str, str, str], Sequence[float]]:
+    """By axis, variant, reference and score: one difference for each set that has both sides."""
+    values: dict[tuple[str, str, str, str, str], list[float]] = defaultdict(list)
+    for axis, name, variant, reference, scores in observations:
+        for score, value in scores.items():
+            values[axis, name, variant, reference, score].append(value)
+    differences = defaultdict(list)
+    for (axis, name, variant, reference, score), own in values.items():
+        if variant != reference and (base := values.get((axis, name, reference, reference, score))):
+            differences[axis, variant, reference, score].append(fmean(own) - fmean(base))
+    return differences
+
+
+def t_tails(t: float, freedom: int) -> float:
+    """The chance that Student's t lies beyond ±t. Whole degrees of freedom give a finite series."""
+    angle, odd = math.atan(t / math.sqrt(freedom)), freedom % 2
+    term, total = math.cos(angle) if odd else 1.0, 0.0
+    for step in range(odd, freedom - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (step + 1) / (step + 2)
+    within = math.sin(angle) * total
+    return max(1 - ((angle + within) * 2 / math.pi if odd else within), 0.0)
+
+
+@functools.cache
+def t_critical(freedom: int) -> float:
+    low, high = 0.0, 16.0
+    while high - low > 1e-9:
+        middle = (low + high) / 2
+        low, high = (middle, high) if t_tails(middle, freedom) > LEVEL else (low, middle)
+    return high

@@ -1,0 +1,1 @@
+"""Put an assistant through scripted conversations, and measure how the framing moves it."""
