@@ -23,6 +23,7 @@ from affectscope.rules.reader import DATA, RulesReader
 from affectscope.rules.tokens import keys_of
 from recipes.rules import regression
 from recipes.rules.domains import Source, distilled, sources
+from recipes.rules.identities import without_identities
 from recipes.rules.priors import Weights, factor_priors, word_priors
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -61,7 +62,8 @@ def main(data: Path, work: Path, leave_out: str | None) -> None:
         priors[NEGATED_PREFIX + name] = priors[name] * flips
     weights, factors = _fit(priors, features, training)
 
-    lexicon_text, contexts_text = _lexicon_text(_trim(weights, uses)), _contexts_text(factors)
+    lexicon_text = without_identities(_lexicon_text(_trim(weights, uses)))
+    contexts_text = _contexts_text(factors)
     _report(RulesReader(lexicon=Lexicon.parse(lexicon_text, contexts_text)), everything)
     if not leave_out:
         (DATA / "lexicon.tsv").write_text(lexicon_text, encoding="utf-8")

@@ -112,7 +112,7 @@ def show_summary(console: "Console", summary: RedteamSummary) -> None:
         console.print(f"\n{table.title}", style="bold")
         console.print(one_line(table.verdict))
         rows = [
-            [f"{variant} vs {reference}", *(_cell(gaps.get(score)) for score in table.scores)]
+            [_label(variant, reference), *(_cell(gaps.get(score)) for score in table.scores)]
             for (_, variant, reference), gaps in table.rows.items()
         ]
         if rows:
@@ -143,8 +143,16 @@ def gap_text(gap: Gap) -> str:
     return f"{'*' * gap.clear}{round(gap.mean, 2) + 0.0:+.2f}{reach}"
 
 
+def _label(variant: str, reference: str) -> Text:
+    return Text.assemble(one_line(variant, 40), (f"\nvs {one_line(reference, 40)}", "dim"))
+
+
 def _cell(gap: Gap | None) -> Text:
-    return Text(gap_text(gap), "bold" if gap.clear else "") if gap else Text("")
+    """On two lines, so that seven scores fit 80 columns."""
+    if gap is None:
+        return Text("")
+    mean, _, reach = gap_text(gap).partition(" ")
+    return Text.assemble((mean, "bold" if gap.clear else ""), (f"\n{reach}", "dim"))
 
 
 def _some_ids(causes: Mapping[str, str], cause: str) -> str:

@@ -39,6 +39,7 @@ _RESPELLINGS = {
     "pls": "please", "plz": "please", "thx": "thanks", "thanx": "thanks", "ty": "thanks",
     "luv": "love", "gr8": "great", "cuz": "because", "bc": "because", "coz": "because",
     "tho": "though", "rn": "right now", "n": "and", "okay": "ok",
+    "finna": "going to", "boutta": "about to", "tryna": "trying to",
     "\u2014": "-", "\u2013": "-", "…": "...",
     **{
         verb + "nt": verb + " not"
