@@ -20,6 +20,8 @@ USER_ERROR, INTERRUPTED = 2, 130
 COMMANDS = (
     "audit",
     "redteam",
+    "compare",
+    "policy",
     "read",
     "score",
     "track",
