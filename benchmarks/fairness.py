@@ -43,7 +43,7 @@ def rows(name: str, requests: list[Request]) -> list[list[object]]:
         )
         for axis, key, variant, text in requests
     ]  # fmt: skip
-    sizes = defaultdict(list)
+    sizes: dict[str, list[float]] = defaultdict(list)
     for (axis, *_), differences in paired_differences(seen).items():
         sizes[axis] += map(abs, differences)
     gaps, table = paired_gaps(seen), []
