@@ -23,6 +23,10 @@ class PolicyError(AffectscopeError):
     """The policy forbids what was asked for."""
 
 
+class WorkerError(AffectscopeError):
+    """A worker process or a cluster failed, and trying again did not help."""
+
+
 class MissingExtraError(AffectscopeError):
     """The job needs packages that the base install leaves out."""
 

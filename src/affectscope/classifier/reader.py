@@ -189,4 +189,6 @@ class ClassifierReader(Reader):
 
 
 def _cores() -> int:
+    if (limit := os.environ.get("AFFECTSCOPE_THREADS", "")).isdecimal() and int(limit):
+        return int(limit)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -7,6 +7,7 @@ import typer
 
 from affectscope.cli.console import print_json, tell, terminal
 from affectscope.cli.options import Json, Plot, ReaderOptions
+from affectscope.cli.scale_options import ScaleOptions
 from affectscope.progress import progress
 from affectscope.reading import Reading
 
@@ -14,6 +15,7 @@ from affectscope.reading import Reading
 def arc(
     books: Annotated[list[Path], typer.Argument(help="Plain text or Markdown.")],
     readers: ReaderOptions,
+    scale: ScaleOptions,
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:
@@ -28,9 +30,9 @@ def arc(
         from affectscope.render.charts import check_chart_path
 
         check_chart_path(plot)
-    loaded, reader = [read_book(path) for path in books], readers.load_reader()
+    loaded = [read_book(path) for path in books]
     texts = [passage.text for book in loaded for passage in book.passages]
-    with progress("Reading") as advance:
+    with scale.reader(readers) as reader, progress("Reading") as advance:
 
         def watched() -> Iterator[Reading]:
             for done, reading in enumerate(reader.read_many(texts), 1):

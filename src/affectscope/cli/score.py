@@ -9,6 +9,7 @@ import typer
 
 from affectscope.cli.console import tell
 from affectscope.cli.options import Fine, InputOptions, Logs, ReaderOptions, Sentences, Tokens
+from affectscope.cli.scale_options import ScaleOptions
 from affectscope.files import atomic_output, kind_of
 from affectscope.scored import ScoredTurn, score_turns
 from affectscope.transcript import Conversation, Turn
@@ -20,6 +21,7 @@ def score(
     files: Logs,
     readers: ReaderOptions,
     inputs: InputOptions,
+    scale: ScaleOptions,
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", help="JSONL, or a table for .csv or .tsv. Else it prints."),
@@ -38,10 +40,10 @@ def score(
     from affectscope.render.rows import write_json_lines, write_table
 
     log = Log(files, inputs.layout())
-    reader = readers.load_reader(fine=fine, sentences=sentences, tokens=tokens)
     output = None if output == Path("-") else output
     outcomes: Counter[str | None] = Counter()
     with (
+        scale.reader(readers, fine=fine, sentences=sentences, tokens=tokens) as reader,
         atomic_output(output, files) if output else nullcontext(sys.stdout) as file,
         scoring(log, reader, bar=not file.isatty()) as turns,
     ):

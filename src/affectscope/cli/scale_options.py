@@ -1,0 +1,37 @@
+"""The flags that spread a reader over processes or machines."""
+
+import contextlib
+import dataclasses
+import functools
+from typing import Annotated, Any
+
+from affectscope.cli.options import ReaderOptions, flag
+from affectscope.reading import Reader
+
+_scale = functools.partial(flag, "Scale")
+
+
+@dataclasses.dataclass
+class ScaleOptions:
+    workers: Annotated[
+        int | None, _scale("--workers", "N", "Read in this many processes.", min=1)
+    ] = None
+    ray: Annotated[
+        str | None, _scale("--ray", "ADDRESS", "Read on a Ray cluster: HOST:PORT, auto or local.")
+    ] = None
+
+    def reader(
+        self, readers: ReaderOptions, **extras: Any
+    ) -> contextlib.AbstractContextManager[Reader]:
+        """`readers.load_reader(**extras)`, in workers that last as long as the block."""
+        settings = dataclasses.asdict(readers) | extras
+        name = settings.pop("reader") or "text"
+        if self.ray is not None:
+            from affectscope.scale.cluster import ray_reader
+
+            return ray_reader(self.ray, name, workers=self.workers, **settings)
+        if self.workers and self.workers > 1:
+            from affectscope.scale.processes import process_reader
+
+            return process_reader(self.workers, name, **settings)
+        return contextlib.nullcontext(readers.load_reader(**extras))

@@ -1,0 +1,1 @@
+"""Any reader, spread over the cores of one machine or over a Ray cluster."""

@@ -1,0 +1,86 @@
+"""What runs in each worker: one reader, loaded once, that answers batches."""
+
+import gc
+import os
+import pickle
+import sys
+import threading
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from typing import IO, Any, NamedTuple
+
+from affectscope.errors import AffectscopeError, AffectscopeWarning
+from affectscope.readers import load_reader
+from affectscope.reading import Reader
+from affectscope.scale.packing import Packed, pack_reading, unpack_conversation
+from affectscope.scale.settings import Settings, unpacked
+
+# The workers fill the cores already.
+ONE_THREAD = dict.fromkeys(
+    ("AFFECTSCOPE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1"
+)
+
+
+class Answer(NamedTuple):
+    name: str
+    fingerprint: str
+    readings: list[list[Packed]]  # for each conversation, up to the one that failed
+    warnings: list[str]
+    error: AffectscopeError | None
+
+
+class Worker:
+    def __init__(self, settings: Settings) -> None:
+        gc.set_threshold(50_000)  # readings hold no cycles
+        self._settings = settings
+        self._reader: Reader | None = None
+
+    def answer(self, batch: bytes) -> bytes:
+        """A pickled `Answer`. A user's mistake travels in it, to be raised by the caller."""
+        readings: list[list[Packed]] = []
+        name, fingerprint, error = "", "", None
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", AffectscopeWarning)
+            try:
+                reader = self._loaded()
+                name, fingerprint = reader.name, reader.fingerprint
+                conversations = map(unpack_conversation, pickle.loads(batch))
+                for read in reader.read_conversations(conversations):
+                    readings.append(list(map(pack_reading, read)))
+            except AffectscopeError as mistake:
+                error = mistake
+        said = [str(warning.message) for warning in caught]
+        return pickle.dumps(Answer(name, fingerprint, readings, said, error))
+
+    def _loaded(self) -> Reader:
+        if self._reader is None:
+            with unpacked(self._settings) as settings:
+                self._reader = load_reader(**settings)
+        return self._reader
+
+
+def send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def serve() -> None:
+    """Take settings and then batches from standard input, and answer on standard output."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a library prints must not land among the answers
+    inbox: SimpleQueue[Any] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                inbox.put(pickle.load(requests))
+        finally:
+            os._exit(0)  # the parent has gone, even in the middle of a batch
+
+    # With a thread for each pipe, neither side waits on a full one.
+    requests = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    threading.Thread(target=listen, daemon=True).start()
+    worker, sender = Worker(inbox.get()), ThreadPoolExecutor(1)
+    while True:
+        sender.submit(send, answers, worker.answer(inbox.get()))
