@@ -32,7 +32,7 @@ def joined(address: str, cpus: int | None) -> Iterator[None]:
     if ray.is_initialized():
         raise ConfigError("This process is on a Ray cluster already. Call ray.shutdown() first.")
     on_sigterm = signal.getsignal(signal.SIGTERM)
-    with _on_loopback() if address == LOCAL else contextlib.nullcontext():
+    with _as_local() if address == LOCAL else contextlib.nullcontext():
         try:
             _init(address, cpus if address == LOCAL else None)
             if threading.current_thread() is threading.main_thread():
@@ -73,11 +73,13 @@ def _silenced(descriptor: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _on_loopback() -> Iterator[None]:
-    """Ray has no public setting for either of these."""
+def _as_local() -> Iterator[None]:
+    """`ray.init` has no argument for any of these."""
     from ray._private import node, ray_constants
 
     with (
+        # By default workers give way to every other process, and starve on a busy machine.
+        mock.patch.dict(os.environ, RAY_worker_niceness="0"),
         # As on macOS, where Ray binds to loopback by default.
         mock.patch.dict(os.environ, {ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}),
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
