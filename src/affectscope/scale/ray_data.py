@@ -135,7 +135,7 @@ class _Feed:
 
 class _Source(Datasource):
     def __init__(self, feed: Any) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._feed = feed
 
     def estimate_inmemory_data_size(self) -> None:
