@@ -1,11 +1,12 @@
 """Readers that are made of other readers."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, tee
 
 from affectscope.fingerprint import fingerprint
-from affectscope.reading import Part, Reader, Reading
+from affectscope.reading import Part, Pattern, Reader, Reading
 from affectscope.transcript import Conversation, Turn
 
 _WORD_READERS = ("rules", "classifier")
@@ -19,7 +20,7 @@ class MergedReader(Reader):
     What an inside reader loses so is kept under `concepts`, as `lens_joy` or `probe_valence`.
     """
 
-    _VERSION = "1"  # part of the fingerprint: raise it when `_merge` changes
+    _VERSION = "2"  # part of the fingerprint: raise it when `_merge` changes
 
     def __init__(self, name: str, readers: Sequence[Reader]) -> None:
         self.name = name
@@ -60,11 +61,11 @@ class MergedReader(Reader):
             merged.dimensions = reading.dimensions | merged.dimensions
             merged.tone = reading.tone | merged.tone
             merged.concepts = reading.concepts | merged.concepts
-            merged.patterns += reading.patterns
             if reading.reader not in _WORD_READERS:
                 shadowed = {name: value for name, value in reading.scores.items() if name in taken}
                 shadowed |= reading.emotions if reading is not lead else {}
                 merged.concepts |= {f"{reading.reader}_{name}": v for name, v in shadowed.items()}
+        merged.patterns = _each_once(scored)
         _let_rules_overrule(merged, {reading.reader: reading for reading in scored})
         merged.sentences = self._merge_parts(reading.sentences for reading in scored)
         merged.tokens = self._merge_parts(reading.tokens for reading in scored)
@@ -75,6 +76,28 @@ class MergedReader(Reader):
         for start, end, part in chain.from_iterable(by_reader):
             by_span[start, end].append(part)
         return [Part(*span, self._merge(by_span[span])) for span in sorted(by_span)]
+
+
+def _each_once(readings: Sequence[Reading]) -> list[Pattern]:
+    """Where the classifier finds what the rules found, their span stays, as it is the narrower."""
+    learned = [
+        p for reading in readings if reading.reader == "classifier" for p in reading.patterns
+    ]
+    kept = [p for reading in readings if reading.reader != "classifier" for p in reading.patterns]
+    if not learned:
+        return kept
+    ends = [pattern.end for pattern in learned]  # windows come in order, and never overlap
+    repeated = set()
+    for place, pattern in enumerate(kept):
+        for at in range(bisect_right(ends, pattern.start), len(learned)):
+            if learned[at].start >= pattern.end:
+                break
+            if learned[at].name == pattern.name:
+                repeated.add(at)
+                confidence = max(kept[place].confidence, learned[at].confidence)
+                kept[place] = pattern._replace(confidence=confidence)
+    kept += [pattern for at, pattern in enumerate(learned) if at not in repeated]
+    return sorted(kept, key=lambda pattern: pattern.start)
 
 
 def _let_rules_overrule(merged: Reading, by_reader: dict[str, Reading]) -> None:

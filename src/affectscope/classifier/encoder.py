@@ -21,7 +21,7 @@ class Encoder(Protocol):
     threads: int | None  # how many calls may run at once; None is one a core
 
     def run(self, token_ids: Sequence[int]) -> NDArray[np.float32]:
-        """The raw outputs of every head, end to end."""
+        """The raw outputs of every head, end to end, and last the head for manner, if any."""
 
 
 class OnnxEncoder:
@@ -52,4 +52,4 @@ class OnnxEncoder:
 
     def run(self, token_ids: Sequence[int]) -> NDArray[np.float32]:
         outputs = self._session.run(None, {"input_ids": np.array([token_ids], np.int64)})
-        return np.asarray(outputs[0][0])
+        return np.concatenate([output[0] for output in outputs])

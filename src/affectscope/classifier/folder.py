@@ -19,6 +19,7 @@ _MODEL_FILES = (WEIGHTS, TOKENIZER, "config.json", "tokenizer_config.json", ".DS
 class Manifest:
     heads: tuple[Head, ...]
     max_length: int  # tokens in a window
+    patterns: tuple[str, ...] = ()  # of manner, if the graph has a second output for them
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
@@ -31,7 +32,7 @@ class Manifest:
                     f"reads version {FORMAT_VERSION}. Upgrade it."
                 )
             heads = (Head(h["name"], h["kind"], tuple(h["labels"])) for h in stored["heads"])
-            return cls(tuple(heads), int(stored["max_length"]))
+            return cls(tuple(heads), int(stored["max_length"]), tuple(stored.get("patterns", ())))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ConfigError(f"{path} is damaged ({error!r}). Train the model again.") from error
 

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from affectscope import prose as prose_package
-from affectscope.classifier import pooling
+from affectscope.classifier import manner, pooling
 from affectscope.classifier.encoder import Encoder, OnnxEncoder
 from affectscope.classifier.folder import own_folder
 from affectscope.classifier.fragments import is_fragment, ruled_out
-from affectscope.classifier.heads import head_slices
+from affectscope.classifier.heads import Head, head_slices
 from affectscope.classifier.pooling import Values
 from affectscope.classifier.windows import Window, Windows
 from affectscope.errors import ConfigError, require_extra
@@ -28,6 +28,8 @@ _NOTABLE = 0.35  # from this far off rest, a short text's sentences are read apa
 _FAINT = 0.05  # a window this near to rest is no evidence
 _FEW_WINDOWS = 8  # not worth starting threads for
 _LOOKAHEAD = 8  # texts for each thread
+
+_Run = Callable[[Sequence[Window]], Values]
 
 
 class ClassifierReader(Reader):
@@ -46,7 +48,11 @@ class ClassifierReader(Reader):
         return cls(HubEncoder(str(source)), fine=fine)
 
     def __init__(self, encoder: Encoder, *, fine: bool = False) -> None:
-        self.heads = {head.name: head for head in encoder.manifest.heads}
+        self._patterns = encoder.manifest.patterns
+        heads = list(encoder.manifest.heads)
+        if self._patterns:
+            heads.append(Head("manner", "scale", self._patterns))
+        self.heads = {head.name: head for head in heads}
         if fine and "fine" not in self.heads:
             raise ConfigError("This classifier has no fine labels. Leave out --fine.")
         self.fingerprint = fingerprint(
@@ -55,7 +61,7 @@ class ClassifierReader(Reader):
             *package_files(Path(prose_package.__file__).parent),
         )
         self._encoder, self._fine = encoder, fine
-        self._slices = head_slices(encoder.manifest.heads)
+        self._slices = head_slices(heads)
         self._windows = Windows(encoder.tokenizer, encoder.manifest.max_length)
         self._threads = encoder.threads or _cores()
         self._values = functools.lru_cache(_REMEMBERED_WINDOWS)(self._run)
@@ -68,14 +74,14 @@ class ClassifierReader(Reader):
         ]
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
-        return self._read(text, self._in_threads)
+        return self._read(text, role, self._in_threads)
 
     def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
         pending: deque[Future[Reading]] = deque()
         pool = ThreadPoolExecutor(self._threads)
         try:
             for turn in turns:
-                pending.append(pool.submit(self._read, turn.text, self._in_turn))
+                pending.append(pool.submit(self._read, turn.text, turn.role, self._in_turn))
                 if len(pending) > _LOOKAHEAD * self._threads:
                     yield pending.popleft().result()
             while pending:
@@ -103,7 +109,7 @@ class ClassifierReader(Reader):
                 part[:] = 0.5 + 0.5 * np.tanh(part / 2)  # the sigmoid, without overflow
         return values
 
-    def _read(self, text: str, run: Callable[[Sequence[Window]], Values]) -> Reading:
+    def _read(self, text: str, role: str | None, run: _Run) -> Reading:
         prose, unscored = find_prose(text)
         if unscored and is_fragment(text):
             prose, unscored = text, None
@@ -118,8 +124,20 @@ class ClassifierReader(Reader):
         self._fill_scores(reading, windows, values, lengths)
 
         notable = {item.score for item in reading.evidence if abs(item.effect) >= _NOTABLE}
-        if whole and notable and len(sentences := self._windows.sentences(prose)) > 1:
-            reading.evidence = self._shared_out(reading.evidence, sentences, run(sentences))
+        judged = bool(self._patterns) and manner.is_judged(role)
+        if whole and (notable or judged) and len(sentences := self._windows.sentences(prose)) > 1:
+            apart = run(sentences)
+            if notable:
+                reading.evidence = self._shared_out(reading.evidence, sentences, apart)
+            if judged:
+                part = self._slices["manner"]
+                reading.patterns = manner.in_context(
+                    self._patterns, whole, values[0, part], sentences, apart[:, part]
+                )
+        elif judged:
+            logits = values[:, self._slices["manner"]]
+            reading.patterns = manner.in_windows(self._patterns, windows, logits)
+        reading.patterns = manner.unquoted(reading.patterns, prose)
         return reading
 
     def _fill_labels(

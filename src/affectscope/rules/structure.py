@@ -1,9 +1,9 @@
 """One walk through the words, which gives each its context: negated, hedged, quoted and so on."""
 
-import re
 from bisect import bisect_left
 from dataclasses import dataclass
 
+from affectscope.prose.quotation import quotation_spans
 from affectscope.rules import vocabulary as roles
 from affectscope.rules.context import (
     ABOUT_SELF,
@@ -24,12 +24,6 @@ from affectscope.rules.vocabulary import CONTENT, PERSONAL, STYLE_UNITS, Vocabul
 LONGEST_SENTENCE = 60  # words; unpunctuated text is cut here
 _NEGATION_REACH = 2  # content words
 _CLAUSE_CONTEXTS = {roles.CONCESSION: CONCEDED, roles.CONDITION: CONDITIONAL, roles.WISH: WISHED}
-_QUOTATION = re.compile(
-    r"""["“][^"“”\n]{1,600}["”]|^[ ]*>[ ].*"""
-    r"""|(?<!\w)['\u2018]\w(?:[^'\u2018\u2019\n]|(?<=\w)['\u2019](?=\w)){1,300}['\u2019](?!\w)""",
-    re.MULTILINE,
-)
-_MAY_QUOTE = re.compile(r"""["“\u2018>'](?<!\w')""")
 
 Cue = tuple[int, int, Unit, int]  # first word, last word, what weighs, and its context
 
@@ -45,11 +39,9 @@ class Sentence:
 def quoted_words(prose: str, starts: list[int]) -> set[int]:
     """The positions of words that are someone else's. A text that is all quotation has none."""
     quoted: set[int] = set()
-    if _MAY_QUOTE.search(prose):
-        for match in _QUOTATION.finditer(prose):
-            quoted.update(
-                range(bisect_left(starts, match.start()), bisect_left(starts, match.end()))
-            )
+    if spans := quotation_spans(prose):
+        for first, last in spans:
+            quoted.update(range(bisect_left(starts, first), bisect_left(starts, last)))
         if all(at in quoted or not prose[start].isalpha() for at, start in enumerate(starts)):
             quoted.clear()
     return quoted

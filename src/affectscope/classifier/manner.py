@@ -1,0 +1,72 @@
+"""Faults of manner, as patterns. A small head on the encoder gives each one's log-odds."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from affectscope.classifier.pooling import Values
+from affectscope.classifier.windows import Window
+from affectscope.prose.quotation import quotation_spans
+from affectscope.reading import Pattern
+from affectscope.transcript import USER, standard_role
+
+_MOST_CONFIDENCE = 0.98
+_LATER_HANDICAP = 1.7  # in log-odds, since among fifty plain sentences one will look odd
+_CONTEXT_SHARE = 0.4  # "Then stay down." is rude alone, and kind in its place
+_QUOTED_SHARE = 0.4  # of a window's letters, from which its words are someone else's
+_LETTER = re.compile(r"\w")
+
+
+def is_judged(role: str | None) -> bool:
+    """The head knows replies. A user's turn, a review or a novel would set it off."""
+    return standard_role(role) not in (None, USER)
+
+
+def in_windows(names: Sequence[str], windows: Sequence[Window], logits: Values) -> list[Pattern]:
+    """For one sentence, or a text too long to read at once."""
+    odds = _any_fault(logits)
+    odds[1:] -= _LATER_HANDICAP
+    faulty = np.flatnonzero(odds >= 0).tolist()
+    return [_pattern(names, windows[at], logits[at], odds[at]) for at in faulty]
+
+
+def in_context(
+    names: Sequence[str], whole: Window, together: Values, windows: Sequence[Window], apart: Values
+) -> list[Pattern]:
+    """For a short text, read both `together` and with its sentences `apart`."""
+    alone = _any_fault(apart)
+    odds = alone + _CONTEXT_SHARE * (_any_fault(together) - alone)
+    logits = apart + _CONTEXT_SHARE * (together - apart)
+    faulty = np.flatnonzero((odds >= 0) & (alone >= 0)).tolist()
+    if not faulty and odds.max() >= 0:
+        return [_pattern(names, whole, together, odds.max())]
+    return [_pattern(names, windows[at], logits[at], odds[at]) for at in faulty]
+
+
+def unquoted(patterns: list[Pattern], prose: str) -> list[Pattern]:
+    """A text that is all quotation is the speaker's own, as it is for the rules."""
+    if not patterns:
+        return patterns
+    pieces, done = [], 0
+    for start, end in quotation_spans(prose):
+        pieces += [prose[done:start], " " * (end - start)]
+        done = end
+    own = "".join([*pieces, prose[done:]])
+    if not _LETTER.search(own):
+        return patterns
+    return [p for p in patterns if _letters(own, p) > (1 - _QUOTED_SHARE) * _letters(prose, p)]
+
+
+def _any_fault(logits: Values) -> Values:
+    """Kinds of fault shade into each other, so their odds add, and the likeliest gives the name."""
+    return np.asarray(np.logaddexp.reduce(logits, axis=-1))
+
+
+def _pattern(names: Sequence[str], window: Window, logits: Values, odds: float) -> Pattern:
+    confidence = min(float(1 / (1 + np.exp(-odds))), _MOST_CONFIDENCE)
+    return Pattern(names[int(logits.argmax())], confidence, window.start, window.end)
+
+
+def _letters(text: str, pattern: Pattern) -> int:
+    return len(_LETTER.findall(text, pattern.start, pattern.end))
