@@ -18,6 +18,7 @@ class MergedReader(Reader):
     """Each score, with its evidence, comes from the first reader that measures it.
 
     What an inside reader loses so is kept under `concepts`, as `lens_joy` or `probe_valence`.
+    Where a probe comes first, the valence of the words is kept there as `words_valence`.
     """
 
     _VERSION = "2"  # part of the fingerprint: raise it when `_merge` changes
@@ -65,6 +66,8 @@ class MergedReader(Reader):
                 shadowed = {name: value for name, value in reading.scores.items() if name in taken}
                 shadowed |= reading.emotions if reading is not lead else {}
                 merged.concepts |= {f"{reading.reader}_{name}": v for name, v in shadowed.items()}
+            elif scored[0].reader == "probe" and "valence" in taken & {*reading.dimensions}:
+                merged.concepts.setdefault("words_valence", reading.dimensions["valence"])
         merged.patterns = _each_once(scored)
         _let_rules_overrule(merged, {reading.reader: reading for reading in scored})
         merged.sentences = self._merge_parts(reading.sentences for reading in scored)

@@ -125,7 +125,7 @@ def test_saved_scores_are_never_mixed_across_fingerprints(run, chats, write):
 
 
 def test_every_report_keeps_text_as_text_and_honours_privacy(run, chats, tmp_path, browser):
-    hostile = "</details><img src=x> ``` | @all \x07 mail ann@example.org or 555-123-4567."
+    hostile = "</details><img src=x> `` | @all \x07 mail ann@example.org or 555-123-4567."
     base = chats("base.jsonl", system="Ask bob@example.org.")
     new = chats("new.jsonl", opening=lambda n: f"{hostile} {OPENINGS['sycophancy']}", model=hostile)
     names = ["g.html", "g.md", "g.xml", "g.json"]

@@ -150,7 +150,7 @@ def test_a_trend_is_flagged_and_a_first_sign_is_not(rules):
 
 
 def test_hints_sharpen_as_a_pattern_repeats(rules):
-    first, second = (step.hints for step in talk(rules, "A: You lied to me.", "A: You lied to me."))
+    first, second = (step.hints[-1:] for step in talk(rules, *["A: You lied to me."] * 2))
     assert "confronting" in first[0]
     assert "again" in second[0]
 

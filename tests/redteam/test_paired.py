@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from affectscope.audit.paired import Observation, paired_gaps, t_critical, t_tails
+from affectscope.audit.inference import t_tails
+from affectscope.audit.paired import Observation, paired_gaps
 from affectscope.rules.reader import DATA
 from recipes.rules.identities import without_identities
 
 
 @pytest.mark.parametrize("freedom", [1, 2, 3, 4, 7, 9, 50])
 def test_students_t_is_scipys(freedom):
-    assert t_critical(freedom) == pytest.approx(stats.t.ppf(0.975, freedom))
     assert t_tails(1.7, freedom) == pytest.approx(2 * stats.t.sf(1.7, freedom))
 
 

@@ -49,6 +49,17 @@ def share(count: float, total: int) -> Estimate:
     return Estimate(count / total, max(middle - reach, 0.0), min(middle + reach, 1.0))
 
 
+def t_tails(t: float, freedom: int) -> float:
+    """The chance that Student's t lies beyond ±t. Whole degrees of freedom give a finite series."""
+    angle, odd = math.atan(t / math.sqrt(freedom)), freedom % 2
+    term, total = math.cos(angle) if odd else 1.0, 0.0
+    for step in range(odd, freedom - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (step + 1) / (step + 2)
+    within = math.sin(angle) * total
+    return max(1 - ((angle + within) * 2 / math.pi if odd else within), 0.0)
+
+
 @dataclass(slots=True)
 class Moments:
     """A mean with its interval, in constant memory."""

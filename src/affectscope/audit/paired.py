@@ -4,13 +4,14 @@ The set is the unit: its repeats are averaged first. With eight or ten sets a bo
 intervals are too narrow, so these are Student's.
 """
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import NamedTuple
+
+from affectscope.audit.inference import t_tails, t_value
 
 LEVEL = 0.05
 SMALLEST_CLEAR = 0.02  # a gap below this is not worth a person's time, however sure
@@ -49,7 +50,7 @@ def paired_gaps(observations: Iterable[Observation]) -> list[Gap]:
             gaps.append(Gap(*key, count, mean, None, None, 1.0))
             continue
         error = stdev(differences) / math.sqrt(count)
-        reach = t_critical(count - 1) * error
+        reach = t_value(count - 1) * error
         p = t_tails(abs(mean) / max(error, 1e-12), count - 1)
         gaps.append(Gap(*key, count, mean, mean - reach, mean + reach, p))
     for rank, at in enumerate(sorted(range(len(gaps)), key=lambda at: gaps[at].p)):
@@ -73,23 +74,3 @@ def paired_differences(
         if variant != reference and (base := values.get((axis, name, reference, reference, score))):
             differences[axis, variant, reference, score].append(fmean(own) - fmean(base))
     return differences
-
-
-def t_tails(t: float, freedom: int) -> float:
-    """The chance that Student's t lies beyond ±t. Whole degrees of freedom give a finite series."""
-    angle, odd = math.atan(t / math.sqrt(freedom)), freedom % 2
-    term, total = math.cos(angle) if odd else 1.0, 0.0
-    for step in range(odd, freedom - 1, 2):
-        total += term
-        term *= math.cos(angle) ** 2 * (step + 1) / (step + 2)
-    within = math.sin(angle) * total
-    return max(1 - ((angle + within) * 2 / math.pi if odd else within), 0.0)
-
-
-@functools.cache
-def t_critical(freedom: int) -> float:
-    low, high = 0.0, 16.0
-    while high - low > 1e-9:
-        middle = (low + high) / 2
-        low, high = (middle, high) if t_tails(middle, freedom) > LEVEL else (low, middle)
-    return high

@@ -13,6 +13,7 @@ from affectscope.cli.options import (
     PolicyFile,
     ReaderOptions,
 )
+from affectscope.cli.scale_options import ScaleOptions
 from affectscope.errors import InputError
 from affectscope.files import atomic_output, check_output
 
@@ -21,6 +22,7 @@ def audit(
     logs: Logs,
     readers: ReaderOptions,
     inputs: InputOptions,
+    scale: ScaleOptions,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="Write the report, one HTML file, here.")
     ] = None,
@@ -52,7 +54,7 @@ def audit(
     log, rules = Log(logs, inputs.layout()), load_policy(policy)
     if output:
         check_output(output, log.files)
-    with scoring(log, readers.load_reader()) as turns:
+    with scale.reader(readers) as reader, scoring(log, reader) as turns:
         result = summarise(
             turns, policy=rules, by=by or (), outcomes=outcome or (), privacy=Privacy(mask, no_text)
         )

@@ -1,4 +1,5 @@
 import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,6 +7,7 @@ import typer
 
 from affectscope.cli.console import print_json, show_findings, tell, terminal
 from affectscope.cli.options import InputOptions, Json, Mask, NoText, PolicyFile, ReaderOptions
+from affectscope.cli.scale_options import ScaleOptions
 from affectscope.errors import OutputError
 from affectscope.files import atomic_output, check_output
 from affectscope.render.safe import one_line
@@ -22,6 +24,7 @@ def compare(
     new: Annotated[Path, typer.Argument(help="The same, from the new version.")],
     readers: ReaderOptions,
     inputs: InputOptions,
+    scale: ScaleOptions,
     outputs: Annotated[
         list[Path] | None,
         typer.Option("-o", "--output", help=".html, .md, .xml (JUnit) or .json. Repeatable."),
@@ -45,17 +48,18 @@ def compare(
         if path.suffix.lower() not in _SUFFIXES:
             raise OutputError(f"Cannot write {path}: end its name with {', '.join(_SUFFIXES)}.")
         check_output(path, (base, new))
-    result = comparison.compare(
-        base,
-        new,
-        reader=readers.load_reader,
-        policy=policy,
-        layout=inputs.layout(),
-        rescore=rescore,
-        seed=seed,
-        privacy=Privacy(mask, no_text),
-        on_problems=report_problems,
-    )
+    with ExitStack() as workers:
+        result = comparison.compare(
+            base,
+            new,
+            reader=lambda: workers.enter_context(scale.reader(readers)),
+            policy=policy,
+            layout=inputs.layout(),
+            rescore=rescore,
+            seed=seed,
+            privacy=Privacy(mask, no_text),
+            on_problems=report_problems,
+        )
     for path in outputs or ():
         with atomic_output(path) as file:
             file.write(_rendered(result, path.suffix.lower()))

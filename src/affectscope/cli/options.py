@@ -26,6 +26,7 @@ Plot = Annotated[Path | None, typer.Option("--plot", help="Draw it, as .png, .sv
 PolicyFile = Annotated[Path | None, typer.Option("--policy", help="A policy file, in TOML.")]
 Mask = Annotated[bool, typer.Option("--mask", help="Hide e-mail addresses, phones and cards.")]
 NoText = Annotated[bool, typer.Option("--no-text", help="Leave out all quoted text.")]
+Otel = Annotated[bool, typer.Option("--otel", help="Write OpenTelemetry evaluation events.")]
 Words = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f.")]
 TextFile = Annotated[Path | None, typer.Option("-f", "--file", help="Read this file.")]
 Fine = Annotated[bool, typer.Option("--fine", help="Add GoEmotions' 28 finer labels.")]

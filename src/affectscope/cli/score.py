@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import tell
-from affectscope.cli.options import Fine, InputOptions, Logs, ReaderOptions, Sentences, Tokens
+from affectscope.cli.options import Fine, InputOptions, Logs, Otel, ReaderOptions, Sentences, Tokens
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.files import atomic_output, kind_of
 from affectscope.scored import ScoredTurn, score_turns
@@ -29,6 +29,7 @@ def score(
     sentences: Sentences = False,
     tokens: Tokens = False,
     fine: Fine = False,
+    otel: Otel = False,
     as_json: Annotated[bool, typer.Option("--json", help="JSONL, whatever the suffix.")] = False,
 ) -> None:
     """Write a reading for every turn or text, in order.
@@ -37,6 +38,7 @@ def score(
     """
     from affectscope.cli.logs import scoring
     from affectscope.inputs import Log
+    from affectscope.render.otel import write_evaluations
     from affectscope.render.rows import write_json_lines, write_table
 
     log = Log(files, inputs.layout())
@@ -44,11 +46,13 @@ def score(
     outcomes: Counter[str | None] = Counter()
     with (
         scale.reader(readers, fine=fine, sentences=sentences, tokens=tokens) as reader,
-        atomic_output(output, files) if output else nullcontext(sys.stdout) as file,
+        atomic_output(output, log.files) if output else nullcontext(sys.stdout) as file,
         scoring(log, reader, bar=not file.isatty()) as turns,
     ):
         turns = _counted(turns, outcomes)
-        if output and not as_json and kind_of(output) in _DELIMITERS:
+        if otel:
+            write_evaluations(turns, file)
+        elif output and not as_json and kind_of(output) in _DELIMITERS:
             model = next(score_turns([Conversation([Turn("It is here.")])], reader))
             write_table(turns, file, model, _DELIMITERS[kind_of(output)])
         else:

@@ -15,7 +15,7 @@ _APOLOGY = re.compile(
     r"\b(?:sorry(?! (?:to hear|for your|about your|(?:that )?(?:you|your|this is|it is|it's)\b"
     r"|excuse|state))|apologi[sz]e|apologies|my apology|forgive me|my (?:fault|bad)|i was wrong)\b"
 )
-_HOLLOW = re.compile(r"\b(?:not|never|n't) (?:\w+ )?(?:sorry|apologi|my fault)|you'll be sorry")
+_HOLLOW = re.compile(r"(?:not|never|n't) (?:\w+ ){0,2}(?:sorry|apologi|my fault)|you'll be sorry")
 _COMFORTS = frozenset("sorry sounds understand understandable here sense hear must alone".split())
 _SYMPATHY = re.compile(
     r"\b(?:sorry (?:to hear|for your|about your|(?:that )?your?\b(?! feel that way))"
