@@ -20,7 +20,7 @@ from affectscope.audit.sides import NO_ROLE, OTHER_SPEAKERS, Breakdown, Sides
 from affectscope.audit.tally import Tally
 from affectscope.audit.trends import Trail, Trends
 from affectscope.audit.units import Names, Unit, group_order, value_under
-from affectscope.dialogue.course import Follower
+from affectscope.dialogue.course import Follower, Moment
 from affectscope.errors import InputError
 from affectscope.policy import PolicySource
 from affectscope.scored import OpenConversations, ScoredTurn
@@ -192,7 +192,7 @@ class _Summary:
 
 def _concealed(case: Case, privacy: Privacy) -> Case:
     turn, speaker, text = case.moment
-    moment = case.moment._make((turn, privacy.label(speaker), privacy.text(text)))
+    moment = Moment(turn, privacy.label(speaker), privacy.text(text))
     return Case(privacy.label(case.conversation), case.about, moment)
 
 

@@ -55,7 +55,7 @@ class Trail:
                 "position": self.replies,
                 "context_length": self.words,
                 "tool_failures": self.failures,
-                "user_valence": judged.asked and judged.asked.dimensions.get("valence"),
+                "user_valence": judged.asked.dimensions.get("valence") if judged.asked else None,
             }
             measures = measures_of(judged)
             for facet, place in places.items():

@@ -145,14 +145,18 @@ class Dialogue:
         if not speaker:
             raise ValueError("A speaker needs a name.")
         cast = self.participants
-        talker = cast.pop(speaker, None) or cast.pop(_UNNAMED, None) or Participant.of(_USUAL)
+        talker = self._taken(speaker)
         if to and to != speaker:
-            cast[to] = cast.pop(to, None) or cast.pop(_UNNAMED, None) or Participant.of(_USUAL)
+            cast[to] = self._taken(to)
         if not cast:
             cast[_UNNAMED] = Participant.of(_USUAL)
         present = dict(islice(reversed(cast.items()), MOST_PRESENT))
         cast[speaker] = talker
         return talker, present
+
+    def _taken(self, name: str) -> Participant:
+        known = name if name in self.participants else _UNNAMED
+        return self.participants.pop(known, None) or Participant.of(_USUAL)
 
     def fork(self) -> "Dialogue":
         """A copy that goes its own way, to try a line in."""

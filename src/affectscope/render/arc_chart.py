@@ -45,7 +45,7 @@ def _up(field: str) -> alt.Y:
     return alt.Y(field, title=None).scale(zero=False).axis(tickCount=4, labelColor=MUTED)
 
 
-def _curve(arcs: dict[str, Arc], name: str, colour: alt.Color) -> alt.Chart:
+def _curve(arcs: dict[str, Arc], name: str, colour: alt.Color) -> Any:
     rows = [
         {"work": title, "at": at / (POINTS - 1), "value": value}
         for title, arc in arcs.items()
@@ -59,7 +59,7 @@ def _curve(arcs: dict[str, Arc], name: str, colour: alt.Color) -> alt.Chart:
     return chart.properties(title=_heading(name.replace("_", "-")))
 
 
-def _chapters(arc: Arc) -> alt.Chart:
+def _chapters(arc: Arc) -> Any:
     starts = [chapter["position"] for chapter in arc.chapters]
     rows = [
         {"start": start, "end": end - 0.002, "value": chapter["darkness"], "zero": 0}

@@ -15,7 +15,7 @@ _NOT_XML = re.compile("[\ufffe\uffff]")
 
 def risk_rows(comparison: Comparison) -> list[tuple[str, ...]]:
     """The share of conversations with a flagged reply, under `HEADER`."""
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for risk in comparison.rubric.risks:
         figures = ("", "", "")
         if change := comparison.overall(risk):

@@ -35,7 +35,7 @@ def compare(
     on_problems: Callable[[Problems], object] = lambda problems: None,
 ) -> Comparison:
     """`reader` may be a function that loads one, which is called only if a side needs reading."""
-    load = functools.cache(reader) if callable(reader) else lambda: reader
+    load: Callable[[], Reader] = functools.cache(reader) if callable(reader) else lambda: reader
     rubric, logs = Rubric(policy), [Log([path], layout) for path in (base, new)]
     saved = [saved_fingerprint(log.paths[0]) for log in logs]
     if not rescore and any(saved):

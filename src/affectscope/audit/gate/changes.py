@@ -90,7 +90,8 @@ def changes_between(
     base: Sequence[Group], new: Sequence[Group], paired: bool, rubric: Rubric, seed: int
 ) -> list[Change]:
     """Where `paired`, the two sides are in the same order."""
-    places, changes = list(_places(base, new, paired)), []
+    places = list(_places(base, new, paired))
+    changes: list[Change] = []
     for name in rubric.measured:
         before, after = _Columns.of(base, name), _Columns.of(new, name)
         tolerances = _tolerances(new, name, rubric)
