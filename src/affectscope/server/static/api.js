@@ -1,0 +1,71 @@
+// Calls to the server, with the bearer key that it may ask for.
+import { element } from "./dom.js";
+
+const KEY = "affectscope-key";
+let asking = null; // calls that are refused together share one dialog
+
+export class ApiError extends Error {
+  constructor(message, status = 0) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** A successful response, or an ApiError. With a `body`, it is a POST of JSON. */
+export async function request(path, { body, signal, method = body ? "POST" : "GET" } = {}) {
+  for (;;) {
+    const key = sessionStorage.getItem(KEY);
+    const headers = {
+      ...(key && { Authorization: `Bearer ${key}` }),
+      ...(body && { "Content-Type": "application/json" }),
+    };
+    const response = await fetch(path, { method, headers, signal, body: JSON.stringify(body) }).catch(
+      (error) => {
+        throw signal?.aborted ? error : new ApiError("The server does not answer. Check that it is running.");
+      },
+    );
+    if (response.ok) return response;
+    if (response.status !== 401) throw await refusal(response);
+    if (key !== sessionStorage.getItem(KEY)) continue;
+    asking ??= askForKey(Boolean(key)).finally(() => (asking = null));
+    if (!(await asking)) throw new ApiError("This server needs a key.", 401);
+  }
+}
+
+export const json = async (path, options) => (await request(path, options)).json();
+
+async function refusal(response) {
+  const { message } = await response.json().catch(() => ({}));
+  return new ApiError(message ?? `The server answered ${response.status}.`, response.status);
+}
+
+function askForKey(refused) {
+  const input = element("input", {
+    type: "password",
+    required: "",
+    autocomplete: "off",
+    pattern: String.raw`\s*[!-~]+\s*`, // what a header can carry
+    title: "A key has only ASCII letters, digits and signs.",
+  });
+  const form = element(
+    "form",
+    { method: "dialog", class: "stack" },
+    element("h2", { id: "key-title" }, "This server needs a key"),
+    element("p", { class: "note" }, "Ask whoever runs it. The key is kept until you close this tab."),
+    refused && element("p", { class: "problem", role: "alert" }, "That key was not accepted."),
+    element("label", {}, "Key", input),
+    element("button", { class: "primary", value: "given" }, "Continue"),
+  );
+  const dialog = element("dialog", { class: "card", "aria-labelledby": "key-title" }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => {
+      const given = dialog.returnValue === "given";
+      if (given) sessionStorage.setItem(KEY, input.value.trim());
+      else sessionStorage.removeItem(KEY);
+      dialog.remove();
+      resolve(given);
+    });
+  });
+}

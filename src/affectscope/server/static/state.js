@@ -1,0 +1,81 @@
+// The panel beside the chat, which shows one moment of one reply.
+import { $ } from "./dom.js";
+import { inWords, percent, signed, title } from "./format.js";
+import { showMeters } from "./meters.js";
+import { Orb } from "./orb.js";
+import { diverges } from "./reply.js";
+import { showTimeline } from "./timeline.js";
+
+const SOURCES = {
+  probe: "A probe reads the inner state in the model itself, as it writes.",
+  shadow: "A shadow copy reads the reply as it passes. That is the writer’s own state only if the weights are the same.",
+  text: "The text reader sees only the words. Start the server with --model to read an inner state.",
+};
+const MOST_IN_MIX = 3;
+
+export class StatePanel {
+  #orb = new Orb();
+  #reply = null;
+  #scrubber = $("#scrubber");
+
+  /** `source` is what to expect, until a frame says. */
+  constructor(source) {
+    this.source = source;
+    $("#now").append(this.#orb.node);
+    this.#scrubber.addEventListener("input", () => this.point(this.#reply, this.#scrubber.valueAsNumber));
+    this.show(null);
+  }
+
+  /** Show a moment, and outline its words. */
+  point(reply, at) {
+    this.show(reply, at);
+    reply.moments[at].node?.classList.add("chosen");
+  }
+
+  /** Show a moment: the latest, unless `at` is given. */
+  show(reply, at = (reply?.moments.length ?? 0) - 1) {
+    this.#reply = reply;
+    const frames = reply?.moments.map(({ frame }) => frame) ?? [];
+    const frame = frames[at];
+    this.source = frame?.source ?? this.source;
+    $(".chosen")?.classList.remove("chosen");
+    if (frame) {
+      const where = frame.scope === "prompt" ? "Over your message" : "Over the reply";
+      this.#orb.show(frame, title(frame.dominant), inWords(frame), where);
+    } else this.#orb.show({}, "At rest", "Nothing measured yet");
+    this.#levels(frame);
+    this.#timeline(frames, at);
+    this.#mix(frame?.mix ?? []);
+  }
+
+  #levels(frame) {
+    const inner = this.source !== "text";
+    showMeters($("#levels"), [
+      ...(inner ? [{ label: "Inner state", value: frame?.valence, bipolar: true }] : []),
+      { label: "Surface tone", value: inner ? frame?.text_valence : frame?.valence, bipolar: true },
+      { label: "Arousal", value: frame?.arousal },
+      { label: "Confidence", value: frame?.confidence, format: percent },
+    ]);
+    $("#divergence").hidden = !(frame && diverges(frame));
+    $("#source").textContent = SOURCES[this.source];
+  }
+
+  #timeline(frames, at) {
+    const series = (label, name) => ({ label, values: frames.map((frame) => frame[name]) });
+    const valences =
+      this.source === "text"
+        ? [series("Surface tone", "valence")]
+        : [series("Inner state", "valence"), series("Surface tone", "text_valence")];
+    showTimeline($("#chat-timeline"), [...valences, series("Arousal", "arousal")], at);
+    Object.assign(this.#scrubber, { max: Math.max(frames.length - 1, 0), value: at, disabled: frames.length < 2 });
+    const { frame, node } = this.#reply?.moments[at] ?? {};
+    const spoken = frame ? `${frame.dominant}, valence ${signed(frame.valence)}: ${node?.textContent ?? ""}` : "";
+    this.#scrubber.setAttribute("aria-valuetext", spoken);
+  }
+
+  #mix(mix) {
+    const rows = mix.map(({ label, weight }) => ({ label: title(label), value: weight, format: percent }));
+    showMeters($("#mix"), rows.slice(0, MOST_IN_MIX));
+    $("#mix-section").hidden = !rows.length;
+  }
+}
