@@ -31,7 +31,7 @@ export function startDuet({ personas }) {
     showTimeline($("#duet-timeline"), cast, -1);
     log.replaceChildren();
     showStage(true);
-    $("#cast").scrollIntoView({ block: "nearest" });
+    $("#duet-stage").scrollIntoView({ block: "nearest" });
     progress.textContent = `Writing line 1 of ${body.turns}…`;
 
     const outcome = await runner.run(async (signal) => {
@@ -58,7 +58,7 @@ export function startDuet({ personas }) {
 }
 
 function showStage(shown) {
-  $("#duet-stage").hidden = !shown;
+  $("#duet-stage").hidden = $("#duet-course").hidden = !shown;
   $("#duet-empty").hidden = shown;
 }
 

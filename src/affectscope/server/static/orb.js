@@ -1,6 +1,6 @@
 // Colour follows valence, motion follows arousal, and sharpness follows confidence.
 import { element } from "./dom.js";
-import { strength } from "./format.js";
+import { sign, strength } from "./format.js";
 
 const stillness = matchMedia("(prefers-reduced-motion: reduce)");
 
@@ -24,8 +24,8 @@ export class Orb {
 
   show({ valence = 0, arousal = 0.25, confidence }, ...captions) {
     const { style } = this.orb;
-    style.setProperty("--pole", `var(--${valence < 0 ? "negative" : "positive"})`);
-    style.setProperty("--strength", Math.sqrt(strength(valence)));
+    style.setProperty("--pole", `var(--${sign(valence, 0)}-glow)`);
+    style.setProperty("--strength", strength(valence) ** 0.7);
     style.setProperty("--confidence", confidence ?? 0.8);
     for (const motion of this.motions) motion.playbackRate = 0.5 + 6 * arousal ** 2;
     this.captions.forEach((caption, at) => (caption.textContent = captions[at] ?? ""));

@@ -2,7 +2,7 @@
 import { json } from "./api.js";
 import { $, element } from "./dom.js";
 import { showEvidence } from "./evidence.js";
-import { inWords, percent, pleasantness, title } from "./format.js";
+import { inWords, percent, pleasantness, sign, title } from "./format.js";
 import { showMeters } from "./meters.js";
 import { Orb } from "./orb.js";
 
@@ -56,9 +56,11 @@ function show(text, reading, orb) {
     return;
   }
   const sure = emotion && confidence != null ? `, ${percent(confidence)} sure` : "";
+  // Under sarcasm, the classifier names the words' emotion and the rules give the meant valence.
+  const surface = emotion === "joy" && sign(dimensions.valence) === "negative" ? ", on the surface" : "";
   orb.show(
     { ...dimensions, confidence },
-    title(emotion ?? pleasantness(dimensions.valence)),
+    title(emotion ?? pleasantness(dimensions.valence)) + surface,
     "valence" in dimensions ? inWords(dimensions) : "",
     `By the ${reading.reader} reader${sure}`,
   );

@@ -1,5 +1,5 @@
 // The panel beside the chat, which shows one moment of one reply.
-import { $ } from "./dom.js";
+import { $, chip } from "./dom.js";
 import { inWords, percent, signed, title } from "./format.js";
 import { showMeters } from "./meters.js";
 import { Orb } from "./orb.js";
@@ -7,7 +7,7 @@ import { diverges } from "./reply.js";
 import { showTimeline } from "./timeline.js";
 
 const SOURCES = {
-  probe: "A probe reads the inner state in the model itself, as it writes.",
+  probe: "A probe reads the model itself, as it writes.",
   shadow: "A shadow copy reads the reply as it passes. That is the writer’s own state only if the weights are the same.",
   text: "The text reader sees only the words. Start the server with --model to read an inner state.",
 };
@@ -74,8 +74,7 @@ export class StatePanel {
   }
 
   #mix(mix) {
-    const rows = mix.map(({ label, weight }) => ({ label: title(label), value: weight, format: percent }));
-    showMeters($("#mix"), rows.slice(0, MOST_IN_MIX));
-    $("#mix-section").hidden = !rows.length;
+    const chips = mix.slice(0, MOST_IN_MIX).map(({ label, weight }) => chip(`${title(label)} ${percent(weight)}`));
+    $("#mix").replaceChildren(...chips);
   }
 }
