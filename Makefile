@@ -18,7 +18,7 @@ lint: $(DEV)/.ready
 
 # DATA is the folder of public data that recipes/README.md describes.
 benchmarks: $(DEV)/.ready
-	for name in valence rules classifier speed lens probes; do $(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
+	for name in valence rules classifier speed lens probes server; do $(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
 
 # The demo has the base install alone, which needs no torch.
 $(DEMO)/.ready: pyproject.toml constraints.txt
@@ -28,5 +28,5 @@ $(DEMO)/.ready: pyproject.toml constraints.txt
 
 $(DEV)/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(DEV)
-	$(DEV)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[models,dev]"
+	$(DEV)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[models,server,dev]"
 	touch $@

@@ -24,18 +24,18 @@ class MergedReader(Reader):
     def __init__(self, name: str, readers: Sequence[Reader]) -> None:
         self.name = name
         self.fingerprint = fingerprint(self._VERSION, *(reader.fingerprint for reader in readers))
-        self._readers = readers
+        self.readers = readers
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
-        return self._merge([reader.read(text, role=role) for reader in self._readers])
+        return self._merge([reader.read(text, role=role) for reader in self.readers])
 
     def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
-        copies = zip(self._readers, tee(turns, len(self._readers)), strict=True)
+        copies = zip(self.readers, tee(turns, len(self.readers)), strict=True)
         streams = [reader.read_turns(copy) for reader, copy in copies]
         return map(self._merge, zip(*streams, strict=True))
 
     def read_conversations(self, conversations: Iterable[Conversation]) -> Iterator[list[Reading]]:
-        copies = zip(self._readers, tee(conversations, len(self._readers)), strict=True)
+        copies = zip(self.readers, tee(conversations, len(self.readers)), strict=True)
         streams = [reader.read_conversations(copy) for reader, copy in copies]
         for by_reader in zip(*streams, strict=True):
             yield [self._merge(readings) for readings in zip(*by_reader, strict=True)]

@@ -23,7 +23,7 @@ _ONE_PASS_AT_A_TIME = threading.RLock()  # hooks belong to a model, which thread
 Visitor = Callable[[int, Tensor], Tensor | None]
 
 
-class _Enough(Exception):
+class Enough(Exception):
     """Ends a forward pass early."""
 
 
@@ -128,20 +128,20 @@ class LanguageModel:
         def visit_then_stop(layer: int, state: Tensor) -> Tensor | None:
             replacement = visit(layer, state)
             if layer == chosen[-1]:
-                raise _Enough
+                raise Enough
             return replacement
 
         with (
-            self._hooked(chosen, visit_then_stop),
+            self.hooked(chosen, visit_then_stop),
             memory_explained(),
-            contextlib.suppress(_Enough),
+            contextlib.suppress(Enough),
         ):
             self.parts.decoder(**inputs, use_cache=False)
 
     @contextlib.contextmanager
     def editing(self, layers: Iterable[int], edit: Visitor, note: dict[str, Any]) -> Iterator[None]:
         """Every pass inside the block goes through `edit`, and `edits` holds `note` meanwhile."""
-        with self._hooked(self.check_layers(layers), edit):
+        with self.hooked(self.check_layers(layers), edit):
             self.edits.append(note)
             try:
                 yield
@@ -156,7 +156,9 @@ class LanguageModel:
         return found
 
     @contextlib.contextmanager
-    def _hooked(self, layers: Sequence[int], visit: Visitor) -> Iterator[None]:
+    def hooked(self, layers: Sequence[int], visit: Visitor) -> Iterator[None]:
+        """No other thread runs the model meanwhile, so `visit` sees only this one's passes."""
+
         def hook_for(layer: int) -> Callable[..., Any]:
             def hook(block: Any, inputs: Any, output: Any) -> Any:
                 is_tuple = isinstance(output, tuple)

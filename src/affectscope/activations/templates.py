@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
-from affectscope.activations.tokens import Piece, Tokens
+from affectscope.activations.tokens import ONE_TEXT_AT_A_TIME, Piece, Tokens
 from affectscope.errors import ConfigError
 from affectscope.transcript import ASSISTANT, SYSTEM, USER, Conversation, Turn
 
@@ -63,9 +63,9 @@ def _spoken(tokens: Tokens, chat: Chat, slot: int, space: str) -> Iterator[Piece
 
 
 def _template_ids(tokens: Tokens, text: str) -> list[int]:
-    return list(
-        tokens.tokenizer(text, add_special_tokens=False, split_special_tokens=False).input_ids
-    )
+    with ONE_TEXT_AT_A_TIME:
+        encoded = tokens.tokenizer(text, add_special_tokens=False, split_special_tokens=False)
+    return list(encoded.input_ids)
 
 
 def _frame(tokenizer: Any, chat: Chat, prompt: bool) -> str:

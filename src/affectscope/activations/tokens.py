@@ -1,6 +1,7 @@
 """Text to tokens with offsets, and long text to overlapping windows."""
 
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from affectscope.errors import ConfigError
 _PIECE = 20_000  # characters tokenised at once; the tokenizer needs some 200 bytes for each
 _BEFORE_WORD = re.compile(r"(?<=\S)(?= \S)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# Whether special tokens are split is a switch on the tokenizer, which threads may share.
+ONE_TEXT_AT_A_TIME = threading.Lock()
 
 Piece = tuple[list[int], list[tuple[int, int]]]  # token ids, and their offsets
 
@@ -37,13 +40,14 @@ class Tokens:
 
     def encode(self, text: str) -> Piece:
         """No special token is added, and one that is spelt out in the text stays text."""
-        encoded = self.tokenizer(
-            _SURROGATE.sub("\ufffd", text),
-            add_special_tokens=False,
-            split_special_tokens=True,
-            return_offsets_mapping=True,
-            verbose=False,
-        )
+        with ONE_TEXT_AT_A_TIME:
+            encoded = self.tokenizer(
+                _SURROGATE.sub("\ufffd", text),
+                add_special_tokens=False,
+                split_special_tokens=True,
+                return_offsets_mapping=True,
+                verbose=False,
+            )
         return encoded["input_ids"], encoded["offset_mapping"]
 
     def single(self, word: str) -> int | None:

@@ -30,7 +30,7 @@ class Verdicts:
             return Reading(self.reader, self.fingerprint, unscored=EMPTY)
         baseline = self.directions.baselines[use]
         scores = baseline.standardised(projected.scores)
-        reading = self._verdict(scores, baseline.gate)
+        reading = self.verdict(scores, baseline.gate)
         # A token belongs to the sentence in which it ends, since it may begin with a space.
         spans = list(sentence_spans(prose))
         bounds = np.searchsorted(projected.offsets[:, 1], np.reshape(spans, (-1, 2)), "right")
@@ -41,11 +41,11 @@ class Verdicts:
         ]
         if self.sentences:
             reading.sentences = [
-                Part(a, b, self._verdict(rows, baseline.gate)) for a, b, rows in sentences
+                Part(a, b, self.verdict(rows, baseline.gate)) for a, b, rows in sentences
             ]
         if self.tokens:
             reading.tokens = [
-                Part(start, end, self._verdict(scores[rows], baseline.token_gate))
+                Part(start, end, self.verdict(scores[rows], baseline.token_gate))
                 for start, end, rows in whole_characters(projected)
             ]
         if self.directions.pooling == "mean":
@@ -73,7 +73,7 @@ class Verdicts:
         ]
         return sorted(sorted(effects, key=lambda item: -abs(item.effect))[:_MOST_EVIDENCE])
 
-    def _verdict(self, rows: Scores, gate: float) -> Reading:
+    def verdict(self, rows: Scores, gate: float) -> Reading:
         readouts = self.directions.readouts
         pooled = rows.mean(0, dtype=np.float64) if self.directions.pooling == "mean" else rows[-1]
         reading = Reading(self.reader, self.fingerprint)

@@ -37,7 +37,7 @@ class LocalChat:
         tokenizer = self.model.tokens.tokenizer
         stops = getattr(self.model.module.generation_config, "eos_token_id", None)
         known = {tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])}
-        self._stops = sorted(known - {None})
+        self.stops = sorted(known - {None})
 
     def reply(self, prompt: Prompt, seed: int = 0) -> Reply:
         return self.replies([prompt], [seed])[0]
@@ -95,7 +95,7 @@ class LocalChat:
         draws = [torch.Generator().manual_seed(seed) for seed in seeds]
 
         def force_draws(so_far: Tensor, logits: Tensor) -> Tensor:
-            chosen = [self._sample(*pair) for pair in zip(logits.float().cpu(), draws, strict=True)]
+            chosen = [self.sample(*pair) for pair in zip(logits.float().cpu(), draws, strict=True)]
             return one_hot(torch.tensor(chosen), logits.shape[1]).log().to(logits)
 
         with self.model.evaluating(), memory_explained(), quiet_transformers():
@@ -106,14 +106,14 @@ class LocalChat:
                 do_sample=False,
                 num_beams=1,
                 repetition_penalty=1.0,
-                eos_token_id=self._stops or None,
+                eos_token_id=self.stops or None,
                 pad_token_id=self.model.tokens.start,
                 logits_processor=LogitsProcessorList([force_draws]),
             )
         replies = written[:, longest:].tolist()
-        return [list(takewhile(lambda token: token not in self._stops, row)) for row in replies]
+        return [list(takewhile(lambda token: token not in self.stops, row)) for row in replies]
 
-    def _sample(self, logits: Tensor, draw: torch.Generator) -> int:
+    def sample(self, logits: Tensor, draw: torch.Generator) -> int:
         """Each token has its own noise, so a small change in the odds seldom changes the choice."""
         if not self.temperature:
             return int(logits.argmax())

@@ -28,6 +28,8 @@ COMMANDS = (
     "lens",
     "probe",
     "steer",
+    "serve",
+    "keys",
 )
 
 

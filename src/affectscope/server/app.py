@@ -1,0 +1,83 @@
+"""The application, from its settings."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
+
+from affectscope.errors import ConfigError
+from affectscope.server.guard import Guard
+from affectscope.server.keys import Keyring
+from affectscope.server.metrics import CountRequests
+from affectscope.server.routes import aep, duet, openai, pages, status, text
+from affectscope.server.service import Service
+from affectscope.server.settings import Settings
+from affectscope.server.supervisor import Supervisor
+from affectscope.server.wire import Json, Refusal
+from affectscope.settings import mistake
+
+ROUTERS = (text.router, aep.router, openai.router, duet.router, status.router, pages.router)
+
+
+def create_app(settings: Settings) -> FastAPI:
+    """`app.state.service` is its `Service`, whose `load_model` is still to be called."""
+    keyring = Keyring(settings.keys)
+    if not (settings.on_loopback or keyring.keys):
+        raise ConfigError(
+            f"Other machines can reach '{settings.host}', so it needs keys. "
+            "Make one with: affectscope keys add TENANT"
+        )
+    service = Service(settings)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        await service.close()
+
+    app = FastAPI(
+        title="affectscope",
+        version=version("affectscope"),
+        docs_url=None,  # FastAPI's own pages load from a CDN
+        redoc_url=None,
+        default_response_class=Json,
+        lifespan=lifespan,
+        middleware=[
+            Middleware(CountRequests, service.metrics),
+            Middleware(
+                CORSMiddleware,
+                allow_origins=settings.allowed_origins,
+                allow_methods=["GET", "POST"],
+                allow_headers=["*"],
+                expose_headers=["Retry-After"],
+            ),
+            Middleware(Guard, settings, keyring),
+            Middleware(Supervisor, settings.limits.body, service.stopping),
+        ],
+        exception_handlers={RequestValidationError: _invalid, HTTPException: _unserved},
+    )
+    app.state.service = service
+    for router in ROUTERS:
+        app.include_router(router)
+    app.mount("/static", pages.static_files)
+    return app
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    problem = error.errors()[0]
+    if problem["type"] == "json_invalid" or not isinstance(error.body, dict):
+        message = "Send a JSON object, with 'Content-Type: application/json'."
+    else:
+        message = f"{mistake(problem | {'loc': problem['loc'][1:]})[:300]}."
+    return Refusal(422, "invalid_request", message).response(request.scope["path"])
+
+
+async def _unserved(request: Request, error: HTTPException) -> Response:
+    name = HTTPStatus(error.status_code).name.lower()
+    refusal = Refusal(error.status_code, name, f"{error.detail}. See /docs.", error.headers)
+    return refusal.response(request.scope["path"])

@@ -1,0 +1,56 @@
+"""The one place through which every finished exchange passes, off the path of the stream."""
+
+import queue
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from affectscope.server.frames import Frame
+from affectscope.server.wire import log
+
+_MOST_WAITING = 1000
+
+
+@dataclass(frozen=True)
+class Exchange:
+    tenant: str | None
+    messages: list[dict[str, Any]]
+    model: str | None
+    settings: dict[str, Any]  # the rest of the request: temperature, seed, metadata…
+    reply: str
+    endpoint: str
+    time: datetime  # when it was asked, in UTC
+    frames: list[Frame]
+
+
+class Exchanges:
+    """Listeners are called in order on one thread. One that is slow or fails costs no reply."""
+
+    def __init__(self, on_lost: Callable[[], object]) -> None:
+        self.listeners: list[Callable[[Exchange], object]] = []
+        self._on_lost = on_lost
+        self._waiting: queue.Queue[Exchange | None] = queue.Queue(_MOST_WAITING)
+        self._thread = threading.Thread(target=self._deliver, name="exchanges", daemon=True)
+        self._thread.start()
+
+    def publish(self, exchange: Exchange) -> None:
+        try:
+            self._waiting.put_nowait(exchange)
+        except queue.Full:
+            self._on_lost()
+
+    def close(self) -> None:
+        """Returns once all that waited is delivered."""
+        self._waiting.put(None)
+        self._thread.join()
+
+    def _deliver(self) -> None:
+        for exchange in iter(self._waiting.get, None):
+            for listener in self.listeners:
+                try:
+                    listener(exchange)
+                except Exception:
+                    log.exception("A listener failed on an exchange.")
+                    self._on_lost()

@@ -1,0 +1,91 @@
+"""Bearer keys. The file holds only their hashes."""
+
+import hashlib
+import json
+import re
+import secrets
+import warnings
+from datetime import UTC, datetime
+from pathlib import Path
+
+from affectscope.errors import AffectscopeError, AffectscopeWarning, ConfigError
+from affectscope.files import replacing
+from affectscope.settings import Section, check_version, read_json, validated
+
+FORMAT_VERSION = 1
+_TENANT = re.compile(r"\w[\w.@ -]{0,63}")
+
+
+class Key(Section):
+    id: str
+    tenant: str | None  # None for an operator
+    sha256: str  # a key is 256 random bits, so it needs no salt or slow hash
+    created: str
+
+
+class _KeyFile(Section):
+    version: int = FORMAT_VERSION
+    keys: list[Key]
+
+
+def read_keys(path: Path) -> list[Key]:
+    saved = read_json(path)
+    check_version(saved, FORMAT_VERSION, path, "Give a file from `affectscope keys add`.")
+    return validated(_KeyFile, saved, path).keys
+
+
+def add_key(path: Path, tenant: str | None) -> str:
+    """The new key, which is kept nowhere."""
+    if tenant is not None and not _TENANT.fullmatch(tenant):
+        raise ConfigError("A tenant's name is 1 to 64 letters, digits, spaces or any of _.@-")
+    secret = f"afs_{secrets.token_urlsafe(32)}"
+    digest, now = _hashed(secret), datetime.now(UTC).isoformat(timespec="seconds")
+    key = Key(id=digest[:8], tenant=tenant, sha256=digest, created=now)
+    _write(path, [*(read_keys(path) if path.exists() else ()), key])
+    return secret
+
+
+def revoke_key(path: Path, key_id: str) -> None:
+    keys = read_keys(path)
+    if all(key.id != key_id for key in keys):
+        raise ConfigError(f"{path} has no key '{key_id}'. See the ids with: affectscope keys list")
+    _write(path, [key for key in keys if key.id != key_id])
+
+
+def _write(path: Path, keys: list[Key]) -> None:
+    with replacing(path) as target:
+        target.touch(0o600)
+        target.write_text(json.dumps(_KeyFile(keys=keys).model_dump(), indent=2) + "\n")
+
+
+def _hashed(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+class Keyring:
+    """Follows the file as it changes. Losing or spoiling it locks the server, never opens it."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._stamp = self._stamp_now()
+        self.required = self._stamp is not None
+        self.keys = {key.sha256: key for key in read_keys(path)} if path and self.required else {}
+
+    def refresh(self) -> None:
+        if self._path is None or (stamp := self._stamp_now()) == self._stamp:
+            return
+        self._stamp, self.required, self.keys = stamp, True, {}
+        try:
+            self.keys = {key.sha256: key for key in read_keys(self._path)}
+        except AffectscopeError as error:
+            warnings.warn(f"Every key is refused. {error}", AffectscopeWarning, stacklevel=1)
+
+    def find(self, secret: str) -> Key | None:
+        return self.keys.get(_hashed(secret))
+
+    def _stamp_now(self) -> tuple[int, int, int] | None:
+        try:
+            found = self._path.stat() if self._path else None
+        except OSError:
+            return None
+        return (found.st_ino, found.st_mtime_ns, found.st_size) if found else None

@@ -1,0 +1,77 @@
+"""The Agent Emotion Protocol."""
+
+from collections.abc import AsyncGenerator
+from typing import Any, Self
+
+from fastapi import APIRouter, Request, Response
+from pydantic import ConfigDict, Field, model_validator
+
+from affectscope.server.engine import EVERY, Ask, Events
+from affectscope.server.frames import NEUTRAL, Frame
+from affectscope.server.routes.bodies import Body, Every, Messages
+from affectscope.server.service import Served
+from affectscope.server.wire import EventStream, aep_event
+from affectscope.transcript import SYSTEM, USER
+
+router = APIRouter(prefix="/api/v1/llm", tags=["Agent Emotion Protocol"])
+
+
+class ChatRequest(Body):
+    model_config = ConfigDict(extra="ignore")  # other servers' clients may send more
+
+    prompt: str | None = Field(default=None, pattern=r"\S", description="Or give messages.")
+    messages: Messages | None = None
+    system: str | None = None
+    max_tokens: int = Field(default=256, ge=1, le=1024)
+    temperature: float = Field(default=0.7, ge=0, le=2)
+    top_p: float = Field(default=0.9, ge=0, le=1)
+    seed: int | None = None
+    aep_every: Every = EVERY
+
+    @model_validator(mode="after")
+    def _one_prompt(self) -> Self:
+        if (self.prompt is None) == (self.messages is None):
+            raise ValueError("Give either prompt or messages")
+        return self
+
+
+@router.post("/chat")
+async def chat(given: ChatRequest, request: Request, service: Served) -> Response:
+    """A reply as Server-Sent Events: token, aep, error, and last done."""
+    messages: list[Any] = [{"role": SYSTEM, "content": given.system}] if given.system else []
+    messages += given.messages or [{"role": USER, "content": given.prompt}]
+    body = given.model_dump(
+        include={"max_tokens", "temperature", "top_p", "seed"}, exclude_none=True
+    )
+    ask = Ask(
+        body | {"messages": messages}, request.url.path, request.state.tenant, given.aep_every
+    )
+    events = await service.replies.stream(ask)
+    return EventStream(_written(events), events)
+
+
+async def _written(events: Events) -> AsyncGenerator[bytes]:
+    async for event in events:
+        if isinstance(event, Frame):
+            yield aep_event("aep", frame=event.to_dict())
+        elif event.text:
+            yield aep_event("token", text=event.text)
+    yield aep_event("done")
+
+
+@router.get("/info")
+async def info(service: Served) -> dict[str, Any]:
+    """The model that writes, and what reads it."""
+    model = await service.replies.engine.name()
+    if service.host:
+        shadow = {"shadow_model": service.model_name} if service.settings.upstream else {}
+        return {"model": model, **service.host.info(), **shadow}
+    unknown = dict.fromkeys(("aep_layer", "hidden_size", "context_window"))
+    emotions = service.words.read("It is Tuesday.").emotions or ("positive", "negative", NEUTRAL)
+    return {"model": model, **unknown, "emotions": list(emotions), "probe_regime": "text"}
+
+
+@router.get("/ready")
+async def ready(service: Served) -> dict[str, Any]:
+    """503 until a model can answer."""
+    return {"ready": True, "model": await service.replies.engine.name()}

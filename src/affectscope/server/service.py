@@ -1,0 +1,146 @@
+"""What the routes share: readers, the engine, metrics and exchanges."""
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from fastapi import Depends, Request
+
+from affectscope.combined import MergedReader
+from affectscope.errors import ConfigError, require_extra
+from affectscope.readers import layer_numbers, load_reader
+from affectscope.reading import Reader
+from affectscope.server.engine import Ask, Engine
+from affectscope.server.exchanges import Exchanges
+from affectscope.server.following import Follower
+from affectscope.server.metrics import Metrics
+from affectscope.server.replies import Replies
+from affectscope.server.settings import Settings
+from affectscope.server.upstream import UpstreamEngine
+from affectscope.server.wire import Refusal
+
+if TYPE_CHECKING:
+    from affectscope.server.host import Host
+
+_INSIDE = ("lens", "probe")
+
+
+class Service:
+    """The text routes work as soon as it is made. The rest waits for `load_model`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.metrics = settings, Metrics()
+        self._names = list(dict.fromkeys(name.lower() for name in settings.readers))
+        self._check()
+        self.words = load_reader(
+            [name for name in self._names if name not in _INSIDE] or "text",
+            rules=settings.rules,
+            classifier=settings.classifier,
+        )
+        parts = self.words.readers if isinstance(self.words, MergedReader) else []
+        self.readers = {reader.name: reader for reader in (self.words, *parts)}  # the usual first
+        self.stopping = asyncio.Event()
+        self.host: Host | None = None
+        self.ready = not settings.model
+        self.exchanges = Exchanges(self.metrics.lost.inc)
+        self._replies: Replies | None = None
+        if settings.upstream:
+            self._write_with(UpstreamEngine(settings, self._follower))
+
+    @property
+    def model_name(self) -> str | None:
+        """A folder's path is no client's business."""
+        model = self.settings.model
+        return Path(model).resolve().name if model and Path(model).is_dir() else model
+
+    @property
+    def replies(self) -> Replies:
+        self.check_ready()
+        if self._replies is None:
+            message = "This server has no model. Start it with --model or --upstream."
+            raise Refusal(503, "no_model", message)
+        return self._replies
+
+    def check_ready(self) -> None:
+        if not self.ready:
+            raise Refusal(503, "loading", "The model is still loading.", {"Retry-After": "2"})
+
+    def reader(self, name: str | None = None) -> Reader:
+        if name in _INSIDE or (name is None and set(_INSIDE) & set(self._names)):
+            self.check_ready()
+        if name is not None and name not in self.readers:
+            message = f"That reader is not loaded. Choose among {', '.join(self.readers)}."
+            raise Refusal(422, "unknown_reader", message)
+        return self.readers[name or next(iter(self.readers))]
+
+    def load_model(self) -> None:
+        """Slow, so call it once the server listens, and on another thread than the server's."""
+        if not (settings := self.settings).model:
+            return
+        from affectscope.activations.model import LanguageModel
+        from affectscope.inside import one_layer
+        from affectscope.probes.readers import probe_readers
+        from affectscope.probes.sources import load_probe, states_probe
+        from affectscope.server.host import Host
+        from affectscope.server.local import LocalEngine
+
+        layer, size = one_layer(layer_numbers(settings.layer)), settings.batch_size
+        model = LanguageModel.load(settings.model, **settings.loading)
+        probes = [load_probe(path, model) for path in settings.probes]
+        states = [probe for probe in probes if "mood" in probe.directions.readouts.values()]
+        self.host = Host(states[0] if states else states_probe(model, layer, size))
+        found = probe_readers(probes if states else [self.host.probe, *probes], batch_size=size)
+        inside: dict[str, Reader] = {"probe": _merged("probe", list(found))}
+        if "lens" in self._names:
+            inside["lens"] = load_reader(
+                "lens", model=model, lens=settings.lens, axes=settings.axes, batch_size=size
+            )
+        named = list(dict.fromkeys(inside.get(name, self.words) for name in self._names))
+        usual = _merged("+".join(self._names), named)
+        self.readers = {usual.name: usual} | self.readers | inside
+        if not settings.upstream:
+            self._write_with(LocalEngine(self.host, self.words, self.model_name or model.name))
+        self.ready = True
+
+    async def close(self) -> None:
+        if self._replies:
+            await self._replies.engine.close()
+        if self.host:
+            await asyncio.to_thread(self.host.close)
+        await asyncio.to_thread(self.exchanges.close)
+
+    def _check(self) -> None:
+        settings = self.settings
+        if settings.model:
+            require_extra("models", "Serving a model", "torch", "transformers")
+        elif settings.probes or set(_INSIDE) & set(self._names):
+            raise ConfigError("A lens or a probe reads inside a model. Add --model.")
+        elif settings.layer or settings.batch_size or any(settings.loading.values()):
+            raise ConfigError("The flags of a language model have no effect here. Add --model.")
+        if (settings.lens or settings.axes) and "lens" not in self._names:
+            raise ConfigError("--lens and --axes have no effect here. Add --reader lens.")
+        if settings.upstream_model and not settings.upstream:
+            raise ConfigError("--upstream-model has no effect here. Add --upstream.")
+
+    def _write_with(self, engine: Engine) -> None:
+        self._replies = Replies(engine, self.settings.limits, self.metrics, self.exchanges)
+
+    def _follower(self, ask: Ask) -> Follower:
+        if self.host is None:
+            return Follower(ask, self.words, None)
+        from affectscope.server.shadow import Shadow
+
+        return Follower(ask, self.words, Shadow(self.host))
+
+
+def _merged(name: str, readers: list[Reader]) -> Reader:
+    parts = [p for r in readers for p in (r.readers if isinstance(r, MergedReader) else [r])]
+    return readers[0] if len(readers) == 1 else MergedReader(name, parts)
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Served = Annotated[Service, Depends(_service)]
