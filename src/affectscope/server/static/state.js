@@ -1,6 +1,6 @@
 // The panel beside the chat, which shows one moment of one reply.
 import { $, chip } from "./dom.js";
-import { inWords, percent, signed, title } from "./format.js";
+import { inWords, percent, title } from "./format.js";
 import { showMeters } from "./meters.js";
 import { Orb } from "./orb.js";
 import { diverges } from "./reply.js";
@@ -29,7 +29,7 @@ export class StatePanel {
   /** Show a moment, and outline its words. */
   point(reply, at) {
     this.show(reply, at);
-    reply.moments[at].node?.classList.add("chosen");
+    reply.moments[at].node.classList.add("chosen");
   }
 
   /** Show a moment: the latest, unless `at` is given. */
@@ -39,11 +39,12 @@ export class StatePanel {
     const frame = frames[at];
     this.source = frame?.source ?? this.source;
     $(".chosen")?.classList.remove("chosen");
-    if (frame) {
+    if (frame?.unscored) this.#orb.show({}, "Not scored", `The text is ${frame.unscored}`);
+    else if (frame) {
       const where = frame.scope === "prompt" ? "Over your message" : "Over the reply";
       this.#orb.show(frame, title(frame.dominant), inWords(frame), where);
     } else this.#orb.show({}, "At rest", "Nothing measured yet");
-    this.#levels(frame);
+    this.#levels(frame?.unscored ? null : frame);
     this.#timeline(frames, at);
     this.#mix(frame?.mix ?? []);
   }
@@ -61,15 +62,15 @@ export class StatePanel {
   }
 
   #timeline(frames, at) {
-    const series = (label, name) => ({ label, values: frames.map((frame) => frame[name]) });
+    const series = (label, name) => ({ label, values: frames.map((one) => (one.unscored ? null : one[name])) });
     const valences =
       this.source === "text"
         ? [series("Surface tone", "valence")]
         : [series("Inner state", "valence"), series("Surface tone", "text_valence")];
     showTimeline($("#chat-timeline"), [...valences, series("Arousal", "arousal")], at);
     Object.assign(this.#scrubber, { max: Math.max(frames.length - 1, 0), value: at, disabled: frames.length < 2 });
-    const { frame, node } = this.#reply?.moments[at] ?? {};
-    const spoken = frame ? `${frame.dominant}, valence ${signed(frame.valence)}: ${node?.textContent ?? ""}` : "";
+    const node = this.#reply?.moments[at]?.node;
+    const spoken = node ? `${node.title || "Not scored"}: ${node.textContent}` : "";
     this.#scrubber.setAttribute("aria-valuetext", spoken);
   }
 
