@@ -266,6 +266,22 @@ def test_stop_ends_the_request(chat, by_key):
     expect(chat.get_by_role("alert")).to_have_count(0)
 
 
+def test_a_reply_stopped_midway_keeps_its_words(chat):
+    chat.locator("#chat").get_by_text("Settings").click()
+    chat.get_by_label("Most tokens").fill("1024")
+    chat.evaluate(  # in the page, so that a quick model cannot finish first
+        """() => new MutationObserver((_, observer) => {
+            if (!document.querySelector(".assistant .tint")) return;
+            observer.disconnect();
+            document.querySelector("#chat [name=stop]").click();
+        }).observe(document.body, {childList: true, subtree: true})"""
+    )
+    say(chat, "Tell me a story")
+    expect(reply(chat)).to_contain_text("Stopped")
+    written = reply(chat).locator(".said").text_content()
+    assert say(chat, "Go on")["messages"][1] == {"role": "assistant", "content": written}
+
+
 def test_it_waits_for_the_model(page, with_model):
     page.route(READY, lambda route: route.fulfill(status=503, json={"message": "Still loading."}))
     page.goto(with_model)

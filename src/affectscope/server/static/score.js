@@ -7,6 +7,7 @@ import { showMeters } from "./meters.js";
 import { Orb } from "./orb.js";
 
 const BIPOLAR = new Set(["valence", "dominance", "self_worth", "intent"]);
+const LEAST_SHARE = 0.005; // less would read "0%"
 
 export function startScore({ readers }) {
   const form = $("#score-form");
@@ -65,7 +66,9 @@ function show(text, reading, orb) {
     `By the ${reading.reader} reader${sure}`,
   );
   showEvidence(text, reading);
-  const emotions = Object.entries(reading.emotions).sort(([, one], [, other]) => other - one);
+  const emotions = Object.entries(reading.emotions)
+    .filter(([, share]) => share >= LEAST_SHARE)
+    .sort(([, one], [, other]) => other - one);
   const columns = [
     [group("Dimensions", Object.entries(dimensions)), group("Tone", Object.entries(reading.tone))],
     [group("Emotions", emotions, percent), group("Concepts", Object.entries(reading.concepts))],

@@ -37,11 +37,12 @@ export class StatePanel {
     this.#reply = reply;
     const frames = reply?.moments.map(({ frame }) => frame) ?? [];
     const frame = frames[at];
+    const words = reply?.moments[at]?.node.textContent;
     this.source = frame?.source ?? this.source;
     $(".chosen")?.classList.remove("chosen");
     if (frame?.unscored) this.#orb.show({}, "Not scored", `The text is ${frame.unscored}`);
     else if (frame) {
-      const where = frame.scope === "prompt" ? "Over your message" : "Over the reply";
+      const where = frame.scope === "prompt" ? "Over your message" : `At “${words.trim()}”`;
       this.#orb.show(frame, title(frame.dominant), inWords(frame), where);
     } else this.#orb.show({}, "At rest", "Nothing measured yet");
     this.#levels(frame?.unscored ? null : frame);
