@@ -47,7 +47,7 @@ export class StatePanel {
     } else this.#orb.show({}, "At rest", "Nothing measured yet");
     this.#levels(frame?.unscored ? null : frame);
     this.#timeline(frames, at);
-    this.#mix(frame?.mix ?? []);
+    this.#mix(frame);
   }
 
   #levels(frame) {
@@ -75,8 +75,11 @@ export class StatePanel {
     this.#scrubber.setAttribute("aria-valuetext", spoken);
   }
 
-  #mix(mix) {
+  #mix(frame) {
+    const mix = frame?.mix ?? [];
+    // Under a probe's gate, the shares are of almost nothing, and would mislead.
+    const gated = frame?.dominant === "neutral" && frame.source !== "text";
     const chips = mix.slice(0, MOST_IN_MIX).map(({ label, weight }) => chip(`${title(label)} ${percent(weight)}`));
-    $("#mix").replaceChildren(...chips);
+    $("#mix").replaceChildren(...(gated ? [chip("No state stands out")] : chips));
   }
 }
