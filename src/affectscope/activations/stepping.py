@@ -1,6 +1,7 @@
 """One text that grows, read along some directions with the KV cache."""
 
 import contextlib
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,7 +27,10 @@ class Stepper:
     ) -> None:
         """One that only reads stops each pass at its deepest layer, and has no `logits`."""
         self._model, self._vectors = model, dict(vectors)
-        self._cache: Any = DynamicCache(config=model.parts.config)
+        # transformers renamed this argument within version 5.
+        renamed = "cache" in inspect.signature(model.parts.decoder.forward).parameters
+        cache = DynamicCache(config=model.parts.config)
+        self._cached: dict[str, Any] = {"cache" if renamed else "past_key_values": cache}
         # A recurrent layer's cache counts as begun only once the last such layer has run.
         kinds = getattr(model.parts.config, "layer_types", None) or ()
         self._stop_at = None if writes or "linear_attention" in kinds else max(vectors)
@@ -52,7 +56,7 @@ class Stepper:
             contextlib.suppress(Enough),
         ):
             output = self._model.module(
-                input_ids=inputs, past_key_values=self._cache, use_cache=True, logits_to_keep=1
+                input_ids=inputs, use_cache=True, logits_to_keep=1, **self._cached
             )
             if self._writes:
                 self.logits = output.logits[0, -1].float().cpu()

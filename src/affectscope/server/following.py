@@ -34,62 +34,72 @@ class Follower:
 
 async def followed(chunks: AsyncGenerator[Chunk], follower: Follower, every: int) -> Events:
     """The chunks as they come, and frames as they are ready. The closing chunks stay last."""
-    out: asyncio.Queue[Chunk | Frame | Exception] = asyncio.Queue(_AHEAD)
-    spans: asyncio.Queue[str | None] = asyncio.Queue()
-    begun = asyncio.Event()  # a frame's chunk takes its id from the upstream's
-
-    async def frame() -> None:
-        await begun.wait()
-        await out.put(await follower.prompt())
-        while True:
-            # All that has piled up is read in one pass, which is how a shadow catches up.
-            waiting = [await spans.get(), *(spans.get_nowait() for _ in range(spans.qsize()))]
-            for made in await follower.spans([text for text in waiting if text]):
-                await out.put(made)
-            if waiting[-1] is None:
-                return
-
-    async def relay() -> None:
-        pieces: list[str] = []
-        closing: list[Chunk] = []
-        async for chunk in chunks:
-            ends = chunk is DONE or any(one.get("finish_reason") for one in choices_of(chunk.data))
-            if not chunk.tokens and (
-                ends or closing or (chunk.data.get("usage") and begun.is_set())
-            ):
-                closing.append(chunk)
-                continue
-            for passed in (*closing, chunk):
-                await out.put(passed)
-            closing.clear()
-            if choices_of(chunk.data):
-                begun.set()
-            pieces += filter(None, [chunk.text])
-            if len(pieces) == every:
-                spans.put_nowait("".join(pieces))
-                pieces.clear()
-        begun.set()
-        spans.put_nowait("".join(pieces))
-        spans.put_nowait(None)
-        await framing
-        for chunk in closing:
-            await out.put(chunk)
-
-    async def reporting() -> None:
-        try:
-            async with contextlib.aclosing(chunks):
-                await relay()
-        except Exception as error:
-            await out.put(error)
-
-    framing, relaying = asyncio.create_task(frame()), asyncio.create_task(reporting())
+    merge = _Merge(chunks, follower, every)
     try:
-        while (event := await out.get()) is not DONE:
+        while (event := await merge.out.get()) is not DONE:
             if isinstance(event, Exception):
                 raise event
             yield event
         yield DONE
     finally:
-        framing.cancel()
-        relaying.cancel()
-        await asyncio.gather(framing, relaying, return_exceptions=True)
+        await merge.stop()
+
+
+class _Merge:
+    def __init__(self, chunks: AsyncGenerator[Chunk], follower: Follower, every: int) -> None:
+        self.out: asyncio.Queue[Chunk | Frame | Exception] = asyncio.Queue(_AHEAD)
+        self._spans: asyncio.Queue[str | None] = asyncio.Queue()
+        self._begun = asyncio.Event()  # a frame's chunk takes its id from the upstream's
+        self._framing = asyncio.create_task(self._frame(follower))
+        self._relaying = asyncio.create_task(self._relay(chunks, every))
+
+    async def stop(self) -> None:
+        self._framing.cancel()
+        self._relaying.cancel()
+        await asyncio.gather(self._framing, self._relaying, return_exceptions=True)
+
+    async def _frame(self, follower: Follower) -> None:
+        await self._begun.wait()
+        await self.out.put(await follower.prompt())
+        waiting: list[str | None] = []
+        while None not in waiting:
+            # All that has piled up is read in one pass, which is how a shadow catches up.
+            waiting = [await self._spans.get()]
+            waiting += [self._spans.get_nowait() for _ in range(self._spans.qsize())]
+            for frame in await follower.spans([text for text in waiting if text]):
+                await self.out.put(frame)
+
+    async def _relay(self, chunks: AsyncGenerator[Chunk], every: int) -> None:
+        try:
+            async with contextlib.aclosing(chunks):
+                closing = await self._pass_on(chunks, every)
+            self._begun.set()
+            self._spans.put_nowait(None)
+            await self._framing
+            for chunk in closing:
+                await self.out.put(chunk)
+        except Exception as error:
+            await self.out.put(error)
+
+    async def _pass_on(self, chunks: AsyncGenerator[Chunk], every: int) -> list[Chunk]:
+        """All but the closing chunks, which it returns."""
+        pieces: list[str] = []
+        closing: list[Chunk] = []
+        async for chunk in chunks:
+            choices = choices_of(chunk.data)
+            finishes = any(choice.get("finish_reason") for choice in choices)
+            only_usage = chunk.data.get("usage") and not choices
+            if not chunk.tokens and (closing or finishes or only_usage or chunk is DONE):
+                closing.append(chunk)
+                continue
+            for passed in (*closing, chunk):
+                await self.out.put(passed)
+            closing.clear()
+            if choices:
+                self._begun.set()
+            pieces += filter(None, [chunk.text])
+            if len(pieces) == every:
+                self._spans.put_nowait("".join(pieces))
+                pieces.clear()
+        self._spans.put_nowait("".join(pieces))
+        return closing

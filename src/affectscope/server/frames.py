@@ -13,7 +13,7 @@ AEP_VERSION = "0.1"
 NEUTRAL = "neutral"
 LEAST_WEIGHT = 0.05
 # Words and state diverge where each lies this far from zero, on opposite sides.
-DIVERGING = 0.2
+DIVERGING = 0.1
 _FEWEST_WORDS = 4  # a shorter start of a sentence says too little to disagree with
 _FLAT = 0.1
 _LOOK_BACK = 600  # characters in which a sentence's start is sought

@@ -28,7 +28,8 @@ class Guard:
             try:
                 self._admit(scope)
             except Refusal as refusal:
-                return await refusal.response(scope["path"])(scope, receive, send)
+                await refusal.response(scope["path"])(scope, receive, send)
+                return
         await self._app(scope, receive, send)
 
     def _admit(self, scope: Scope) -> None:

@@ -17,7 +17,8 @@ class Supervisor:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
+            await self._app(scope, receive, send)
+            return
         answer, gone = _Answer(send), asyncio.Event()
         work = asyncio.create_task(self._serve(scope, receive, answer, gone))
         ends = [asyncio.create_task(event.wait()) for event in (gone, self._stopping)]
@@ -30,12 +31,13 @@ class Supervisor:
         if work.cancelled():
             refusal = Refusal(503, "shutting_down", "The server is shutting down.")
         elif error := work.exception():
-            gone_early = isinstance(error, ClientDisconnect)
-            refusal = Refusal(400, "left", "The client left.") if gone_early else Refusal.of(error)
+            if isinstance(error, ClientDisconnect):
+                return
+            refusal = Refusal.of(error)
         else:
-            return None
+            return
         if gone.is_set() or answer.complete:
-            return None
+            return
         if answer.headers is None:
             await refusal.response(scope["path"])(scope, receive, send)
         elif answer.headers.get("content-type", "").startswith(EVENT_STREAM):
