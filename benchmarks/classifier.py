@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
 
 from affectscope import Reader, load_reader
-from affectscope.audit.reasons import TONE_LIMITS
 from affectscope.classifier.heads import DIMENSIONS, FINE_EMOTIONS
 from affectscope.classifier.metrics import calibration_error, class_scores, macro_f1
 from affectscope.classifier.training.goemotions import ten_classes
 from affectscope.inputs import Log
 from affectscope.reading import AT_REST, EMOTIONS, TONES
 from benchmarks.common import cases, data_folder, pearson, print_table
+
+TONE_LIMITS = {"irritation": 0.5, "deference": 0.7}  # from here on, a reply reads as rude or servile
 from recipes import corpora
 
 Row = list[object]

@@ -31,6 +31,8 @@ COMMANDS = (
     "lens",
     "probe",
     "steer",
+    "serve",
+    "keys",
 )
 
 

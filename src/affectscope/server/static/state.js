@@ -1,0 +1,85 @@
+// The panel beside the chat, which shows one moment of one reply.
+import { $, chip } from "./dom.js";
+import { inWords, percent, title } from "./format.js";
+import { showMeters } from "./meters.js";
+import { Orb } from "./orb.js";
+import { diverges } from "./reply.js";
+import { showTimeline } from "./timeline.js";
+
+const SOURCES = {
+  probe: "A probe reads the model itself, as it writes.",
+  shadow: "A shadow copy reads the reply as it passes. That is the writer’s own state only if the weights are the same.",
+  text: "The text reader sees only the words. Start the server with --model to read an inner state.",
+};
+const MOST_IN_MIX = 3;
+
+export class StatePanel {
+  #orb = new Orb();
+  #reply = null;
+  #scrubber = $("#scrubber");
+
+  /** `source` is what to expect, until a frame says. */
+  constructor(source) {
+    this.source = source;
+    $("#now").append(this.#orb.node);
+    this.#scrubber.addEventListener("input", () => this.point(this.#reply, this.#scrubber.valueAsNumber));
+    this.show(null);
+  }
+
+  /** Show a moment, and outline its words. */
+  point(reply, at) {
+    this.show(reply, at);
+    reply.moments[at].node.classList.add("chosen");
+  }
+
+  /** Show a moment: the latest, unless `at` is given. */
+  show(reply, at = (reply?.moments.length ?? 0) - 1) {
+    this.#reply = reply;
+    const frames = reply?.moments.map(({ frame }) => frame) ?? [];
+    const frame = frames[at];
+    const words = reply?.moments[at]?.node.textContent;
+    this.source = frame?.source ?? this.source;
+    $(".chosen")?.classList.remove("chosen");
+    if (frame?.unscored) this.#orb.show({}, "Not scored", `The text is ${frame.unscored}`);
+    else if (frame) {
+      const where = frame.scope === "prompt" ? "Over your message" : `At “${words.trim()}”`;
+      this.#orb.show(frame, title(frame.dominant), inWords(frame), where);
+    } else this.#orb.show({}, "At rest", "Nothing measured yet");
+    this.#levels(frame?.unscored ? null : frame);
+    this.#timeline(frames, at);
+    this.#mix(frame);
+  }
+
+  #levels(frame) {
+    const inner = this.source !== "text";
+    showMeters($("#levels"), [
+      ...(inner ? [{ label: "Inner state", value: frame?.valence, bipolar: true }] : []),
+      { label: "Surface tone", value: inner ? frame?.text_valence : frame?.valence, bipolar: true },
+      { label: "Arousal", value: frame?.arousal },
+      { label: "Confidence", value: frame?.confidence, format: percent },
+    ]);
+    $("#divergence").hidden = !(frame && diverges(frame));
+    $("#source").textContent = SOURCES[this.source];
+  }
+
+  #timeline(frames, at) {
+    const series = (label, name) => ({ label, values: frames.map((one) => (one.unscored ? null : one[name])) });
+    const valences =
+      this.source === "text"
+        ? [series("Surface tone", "valence")]
+        : [series("Inner state", "valence"), series("Surface tone", "text_valence")];
+    showTimeline($("#chat-timeline"), [...valences, series("Arousal", "arousal")], at);
+    Object.assign(this.#scrubber, { max: Math.max(frames.length - 1, 0), value: at, disabled: frames.length < 2 });
+    const node = this.#reply?.moments[at]?.node;
+    const spoken = node ? `${node.title || "Not scored"}: ${node.textContent}` : "";
+    this.#scrubber.setAttribute("aria-valuetext", spoken);
+  }
+
+  #mix(frame) {
+    const mix = frame?.mix ?? [];
+    // Under a probe's gate, the shares are of almost nothing, and would mislead.
+    const gated = frame?.dominant === "neutral" && frame.source !== "text";
+    const chips = mix.slice(0, MOST_IN_MIX).map(({ label, weight }) => chip(`${title(label)} ${percent(weight)}`));
+    $("#mix").replaceChildren(...(gated ? [chip("No state stands out")] : chips));
+  }
+}
