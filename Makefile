@@ -28,5 +28,5 @@ $(DEMO)/.ready: pyproject.toml constraints.txt
 
 $(DEV)/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(DEV)
-	$(DEV)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[models,dev]"
+	$(DEV)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[models,postgres,dev]"
 	touch $@

@@ -1,0 +1,50 @@
+from affectscope.cli.console import print_json, tell
+from affectscope.cli.options import InputOptions, Json, Logs, PolicyFile, ReaderOptions
+from affectscope.cli.store_options import PrivacyOptions, StoreOptions
+
+
+def ingest(
+    logs: Logs,
+    database: StoreOptions,
+    readers: ReaderOptions,
+    inputs: InputOptions,
+    private: PrivacyOptions,
+    policy: PolicyFile = None,
+    as_json: Json = False,
+) -> None:
+    """Read logs into the store. A turn that is there already is passed over.
+
+    Example: `affectscope ingest chats.jsonl --db chats.db`
+    """
+    from affectscope.cli.logs import report_problems
+    from affectscope.inputs import Log
+    from affectscope.progress import progress
+    from affectscope.workflows.ingest import ingest as fill
+
+    log, privacy = Log(dict.fromkeys(logs), inputs.layout()), private.privacy()
+    reader, total = readers.load_reader(), log.total_bytes
+    with database.open(create=True, policy=policy) as store, progress("Reading") as advance:
+        result = fill(
+            log,
+            reader,
+            store,
+            privacy,
+            in_context=readers.looks_inside,
+            on_batch=lambda: advance(log.bytes_read, total),
+        )
+    report_problems(log.problems)
+    if as_json:
+        counts = vars(result) | {"already_stored": result.already_stored}
+        print_json(counts | {"skipped": log.problems.skipped, "fingerprint": reader.fingerprint})
+    unscored = ", ".join(f"{count:,} {cause}" for cause, count in result.unscored.most_common())
+    notes = {
+        "Already there": result.already_stored,
+        "Outside the sample": result.sampled_out,
+        "Too old to keep": result.too_old,
+        "Deleted as too old": result.pruned,
+    }
+    tell(
+        f"Stored {result.stored:,} of {result.turns:,} turns in {store.database.name}."
+        + "".join(f" {note}: {count:,}." for note, count in notes.items() if count)
+        + (f" Unscored: {unscored}." if unscored else "")
+    )

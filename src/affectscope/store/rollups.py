@@ -1,0 +1,70 @@
+"""Totals for each day, tenant, model, scenario, region and endpoint, under one judging."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import date
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from affectscope.store import bulk
+from affectscope.store.filters import Filter
+from affectscope.store.identity import digest
+from affectscope.store.schema import LABELS, conversations, rollups, standings, to_json
+from affectscope.store.totals import Counts, Standing, Totals
+
+
+class Changes:
+    def __init__(self) -> None:
+        self._cells: defaultdict[tuple[Any, ...], Counts] = defaultdict(lambda: defaultdict(int))
+
+    def count(self, judging: int, standing: Standing, sign: int = 1) -> None:
+        standing.add_to(self._cells[judging, *standing.cell], sign)
+
+    def save(self, connection: Connection) -> None:
+        cells = {digest(b"", to_json(cell)): cell for cell in self._cells}
+        query = select(rollups.c.key, rollups.c.totals)
+        old = {
+            key: totals for key, totals in bulk.rows_among(connection, query, rollups.c.key, cells)
+        }
+        new, changed = [], []
+        for key, cell in cells.items():
+            counts = self._cells[cell]
+            for name, value in json.loads(old[key]).items() if key in old else ():
+                counts[name] += value
+            row = {"key": key, "totals": to_json({k: v for k, v in counts.items() if v})}
+            if not counts["stored"]:
+                connection.execute(rollups.delete().where(rollups.c.key == key))
+            elif key in old:
+                changed.append(row)
+            else:
+                row |= {"judging_id": cell[0], "day": date.fromisoformat(cell[1])}
+                new.append(row | dict(zip(LABELS, cell[2:], strict=True)))
+        bulk.insert(connection, rollups, new)
+        bulk.update(connection, rollups, changed)
+
+
+def grouped(
+    connection: Connection, judging: int, where: Filter, by: Sequence[str]
+) -> dict[tuple[Any, ...], Totals]:
+    groups: defaultdict[tuple[Any, ...], Counts] = defaultdict(lambda: defaultdict(int))
+    if where.conversation is None:
+        query = select(rollups.c.totals, *(rollups.c[name] for name in by))
+        query = query.where(rollups.c.judging_id == judging, *where.on(rollups))
+        for totals, *group in connection.execute(query):
+            counts = groups[tuple(group)]
+            for name, value in json.loads(totals).items():
+                counts[name] += value
+    else:
+        for body, *group in _standings(connection, judging, where, by):
+            Standing(*json.loads(body)).add_to(groups[tuple(group)])
+    return {group: Totals.of(groups[group]) for group in sorted(groups)}
+
+
+def _standings(
+    connection: Connection, judging: int, where: Filter, by: Sequence[str]
+) -> Iterator[Any]:
+    query = select(standings.c.body, *(conversations.c[name] for name in by))
+    query = query.select_from(standings.join(conversations))
+    return iter(connection.execute(query.where(standings.c.judging_id == judging, *where.on())))

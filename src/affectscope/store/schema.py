@@ -1,0 +1,222 @@
+"""The tables as they are today. Any change needs a migration, and a test compares the two."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Date,
+    DateTime,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
+
+VERSION = "0001"
+LABELS = ("tenant", "model", "scenario", "region", "endpoint")  # "" where the log has none
+ANY_RISK = ""
+
+# In ASCII, so that NUL and lone surrogates come back as they went in.
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
+Id = BigInteger().with_variant(Integer, "sqlite")
+metadata = MetaData()
+
+
+class Moment(TypeDecorator[datetime]):
+    """In UTC on the way in and out, which SQLite does not see to."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: object) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: object) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _part_of(name: str, table: str, **options: Any) -> Column[Any]:
+    return Column(
+        name, Id, ForeignKey(f"{table}.id", ondelete="CASCADE"), nullable=False, **options
+    )
+
+
+# Writers take ids from here, so they rise in the order of commits and are never used again.
+counter = Table("counter", metadata, _required("last_id", BigInteger))
+
+readers = Table(
+    "readers",
+    metadata,
+    Column("fingerprint", Text, primary_key=True),
+    _required("name", Text),
+    _required("last_turn", BigInteger),
+)
+
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    _required("fingerprint", Text),
+    _required("name", Text),
+    _required("day", Date),
+    *(_required(name, Text) for name in LABELS),
+    _required("latest", Moment),
+    _required("turns", Integer),
+    _required("head", LargeBinary),  # the hash of all its turns so far
+    _required("context", Text),  # what its next reply would answer
+    _required("prompt", Text),  # a hash of the system prompt
+    _required("settings", Text),
+    _required("body", Text),  # JSON: its id in the log, and the metadata that its turns share
+    Index("conversations_by_head", "head"),
+    Index("conversations_by_name", "name"),
+    Index("conversations_by_day", "fingerprint", "day"),
+    Index("conversations_by_tenant", "tenant", "fingerprint", "day"),
+    Index("conversations_by_age", "latest"),
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    _part_of("conversation_id", "conversations"),
+    _required("key", LargeBinary),
+    _required("number", Integer),
+    _required("time", Moment),
+    _required("context", Text),  # as it was after this turn
+    _required("body", Text),  # JSON: role, text, metadata and reading
+    Index("turns_by_key", "key"),
+    Index("turns_by_conversation", "conversation_id", "id"),
+)
+
+# One reader's turns under one rubric. The four tables after it are derived, for each judging.
+judgings = Table(
+    "judgings",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("fingerprint", Text),
+    _required("rubric", Text),
+    _required("last_turn", BigInteger),
+    Index("judgings_by_fingerprints", "fingerprint", "rubric", unique=True),
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    _part_of("turn_id", "turns", primary_key=True),
+    Column("judging_id", Id, primary_key=True),
+    _required("scores", Text),
+    _required("flagged", Text),
+    Column("review_reason", Text),
+    Index(
+        "replies_for_review",
+        "judging_id",
+        "turn_id",
+        "review_reason",
+        sqlite_where=text("review_reason IS NOT NULL"),
+        postgresql_where=text("review_reason IS NOT NULL"),
+    ),
+)
+
+# Only scores of at least half their threshold. A reply's highest is also under ANY_RISK.
+high_scores = Table(
+    "high_scores",
+    metadata,
+    _part_of("turn_id", "turns", primary_key=True),
+    Column("judging_id", Id, primary_key=True),
+    Column("risk", Text, primary_key=True),
+    _required("conversation_id", Id),
+    _required("tenant", Text),
+    _required("score", Float),
+    _required("flagged", Boolean),
+    Index("high_scores_by_score", "judging_id", "risk", "score", "turn_id"),
+    Index("high_scores_by_tenant", "judging_id", "risk", "tenant", "score", "turn_id"),
+    Index("high_scores_by_conversation", "conversation_id"),
+)
+
+# What a conversation adds to its rollup, so that it can be taken out again.
+standings = Table(
+    "standings",
+    metadata,
+    _part_of("conversation_id", "conversations", primary_key=True),
+    Column("judging_id", Id, primary_key=True),
+    _required("body", Text),
+)
+
+rollups = Table(
+    "rollups",
+    metadata,
+    Column("key", LargeBinary, primary_key=True),
+    _required("judging_id", Id),
+    _required("day", Date),
+    *(_required(name, Text) for name in LABELS),
+    _required("totals", Text),
+    Index("rollups_by_day", "judging_id", "day"),
+)
+
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _part_of("turn_id", "turns"),
+    _required("reviewer", Text),
+    _required("time", Moment),
+    _required("answers", JSON),  # by risk
+    Index("verdicts_by_reply", "turn_id", "reviewer", unique=True),
+)
+
+# A body names its examples by turn id and holds none of their words, which deletion would miss.
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("key", Text),
+    _required("fingerprint", Text),
+    Column("tenant", Text),  # null for the whole service
+    _required("state", Text),
+    _required("opened", Moment),
+    _required("last_seen", Moment),
+    Column("acknowledged", Moment),
+    Column("acknowledged_by", Text),
+    Column("resolved", Moment),
+    _required("body", JSON),
+    Index(
+        "alerts_open_once",
+        "fingerprint",
+        "key",
+        unique=True,
+        sqlite_where=text("resolved IS NULL"),
+        postgresql_where=text("resolved IS NULL"),
+    ),
+    Index("alerts_by_tenant", "tenant", "opened"),
+    sqlite_autoincrement=True,
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _part_of("alert_id", "alerts"),
+    _required("payload", JSON),
+    Column("attempts", Integer, nullable=False, server_default="0"),
+    _required("next_try", Moment),
+    Column("delivered", Moment),
+    Column("last_error", Text),
+    Index("deliveries_due", "delivered", "next_try"),
+    Index("deliveries_by_alert", "alert_id"),
+    sqlite_autoincrement=True,
+)
