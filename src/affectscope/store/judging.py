@@ -51,7 +51,7 @@ def judge_new(
     talks: Mapping[int, Talk],
     previous: int,
 ) -> None:
-    """`previous` is the reader's last turn before these. A judging that lags is left to catch up."""
+    """`previous` is the reader's turn before these. A judging that lags goes one step on."""
     judging, reached = _judging(connection, fingerprint, rubric)
     if reached >= previous:
         _judge(connection, judging, rubric, cases, talks)

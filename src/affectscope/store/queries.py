@@ -27,7 +27,7 @@ Judgings = Mapping[str, int]
 def worst(
     connection: Connection, judgings: Judgings, where: Filter, risk: str, limit: int
 ) -> list[StoredTurn]:
-    high, found = high_scores.c, []
+    high, found = high_scores.c, list[Any]()
     query = select(high.score, high.turn_id).where(high.risk == label(risk))
     if where.tenant is not None:
         query = query.where(high.tenant == label(where.tenant))

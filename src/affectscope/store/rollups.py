@@ -25,15 +25,14 @@ class Changes:
     def save(self, connection: Connection) -> None:
         cells = {digest(b"", to_json(cell)): cell for cell in self._cells}
         query = select(rollups.c.key, rollups.c.totals)
-        old = {
-            key: totals for key, totals in bulk.rows_among(connection, query, rollups.c.key, cells)
-        }
+        found = bulk.rows_among(connection, query, rollups.c.key, cells)
+        old = {row.key: row.totals for row in found}
         new, changed = [], []
         for key, cell in cells.items():
             counts = self._cells[cell]
             for name, value in json.loads(old[key]).items() if key in old else ():
                 counts[name] += value
-            row = {"key": key, "totals": to_json({k: v for k, v in counts.items() if v})}
+            row: dict[str, Any] = {"key": key, "totals": to_json({k: v for k, v in counts.items() if v})}
             if not counts["stored"]:
                 connection.execute(rollups.delete().where(rollups.c.key == key))
             elif key in old:

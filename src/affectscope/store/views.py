@@ -66,8 +66,10 @@ class Views:
     def latest(self, where: Filter) -> datetime | None:
         """The time of the newest turn."""
         query = select(conversations.c.latest).where(*where.on())
+        query = query.order_by(conversations.c.latest.desc()).limit(1)
         with self.database.reading() as connection:
-            return connection.scalar(query.order_by(conversations.c.latest.desc()).limit(1))
+            newest: datetime | None = connection.scalar(query)
+        return newest
 
     def turns(self, where: Filter, *, grouped: bool = True) -> Generator[ScoredTurn, None, None]:
         """Lazily: a conversation at a time, or else in the order in which they were stored."""
