@@ -93,7 +93,10 @@ def main() -> None:
     ]
     print_table(
         [f"on {size:,} turns", "measured", "reference", "ratio", "target"],
-        [(what, f"{a:,.0f}", f"{b:,.0f} ({peer})", a / b, aim) for what, a, peer, b, aim in figures],
+        [
+            (what, f"{a:,.0f}", f"{b:,.0f} ({peer})", a / b, aim)
+            for what, a, peer, b, aim in figures
+        ],
     )
     verdict = "the same as" if same else "NOT the same as"
     print(f"Killed {killed} times {tenth} turns and run again: {verdict} a clean run's export.")

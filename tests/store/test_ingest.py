@@ -38,7 +38,9 @@ def test_a_log_that_grows_and_is_renamed(run, ingest, write, rules, monkeypatch,
 
     ingest(write("app.jsonl", log(["Hi", "Hello"], ["Hi", "Hello"])))
     read, real = [], rules.read
-    monkeypatch.setattr(rules, "read", lambda text, role: read.append(text) or real(text, role=role))
+    monkeypatch.setattr(
+        rules, "read", lambda text, role: read.append(text) or real(text, role=role)
+    )
     grown = write("app.1.jsonl", log(["Hi", "Hello"], ["Hi", "Hello", "Bye"], ["Hi"]))
     assert ingest(grown)["stored"] == 2
     assert read == ["Bye", "Hi"]
@@ -48,7 +50,9 @@ def test_a_log_that_grows_and_is_renamed(run, ingest, write, rules, monkeypatch,
 
 @pytest.mark.parametrize("ids", [{"id": "1"}, {}])
 def test_logs_that_reuse_ids_stay_apart(ingest, write, store, ids):
-    logs = [write(f"{n}.jsonl", [chat("Hi", reply, **ids)]) for n, reply in enumerate(["Yes", "No"])]
+    logs = [
+        write(f"{n}.jsonl", [chat("Hi", reply, **ids)]) for n, reply in enumerate(["Yes", "No"])
+    ]
     assert [ingest(log)["stored"] for log in logs * 2] == [2, 2, 0, 0]
     assert texts_by_conversation(store, ALL) == [["Hi", "Yes"], ["Hi", "No"]]
 

@@ -51,7 +51,9 @@ def test_deletion_leaves_nothing_behind(run, store, ingest, write):
     with store.database.writing() as connection:
         connection.execute(schema.verdicts.insert(), verdict)
         connection.execute(schema.alerts.insert(), alert | {"opened": now, "last_seen": now})
-        connection.execute(schema.deliveries.insert(), {"alert_id": 1, "payload": 1, "next_try": now})
+        connection.execute(
+            schema.deliveries.insert(), {"alert_id": 1, "payload": 1, "next_try": now}
+        )
     assert "zebra" in traces(store)
     for options in (["--tenant", "a"], ["--conversation", "2"]):
         assert run("store", "delete", *options, "--json").json == {"conversations": 1, "turns": 2}

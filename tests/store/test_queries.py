@@ -131,5 +131,7 @@ def test_the_review_queue(store, ingest, write):
     ],
 )
 def test_review_reasons(score, fields, reason):
-    reading = Reading("text", "", {"valence": 0.5, "self_worth": 0}, tone={"irritation": 0}, **fields)
+    reading = Reading(
+        "text", "", {"valence": 0.5, "self_worth": 0}, tone={"irritation": 0}, **fields
+    )
     assert review.review_reason(reading, {"risk": score}, {"risk": 0.5}, 0.5) == reason

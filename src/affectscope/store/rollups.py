@@ -32,7 +32,10 @@ class Changes:
             counts = self._cells[cell]
             for name, value in json.loads(old[key]).items() if key in old else ():
                 counts[name] += value
-            row: dict[str, Any] = {"key": key, "totals": to_json({k: v for k, v in counts.items() if v})}
+            row: dict[str, Any] = {
+                "key": key,
+                "totals": to_json({k: v for k, v in counts.items() if v}),
+            }
             if not counts["stored"]:
                 connection.execute(rollups.delete().where(rollups.c.key == key))
             elif key in old:
