@@ -63,11 +63,13 @@ def headings(
     query = select(*(conversations.c[name] for name in Heading._fields[:-2]), standings.c.body)
     query = query.join(standings, ours).where(*conditions).order_by(conversations.c.id.desc())
     found = []
-    for *columns, body in connection.execute(query.limit(limit)):
-        standing = Standing(*json.loads(body))
-        flagged = [risk for risk, raised in standing.risks.items() if raised]
-        found.append(Heading._make([*columns, standing.upset, flagged]))
-    return found
+    for fingerprint in judgings:  # one at a time, so that an index gives the order
+        page = query.where(conversations.c.fingerprint == fingerprint).limit(limit)
+        for *columns, body in connection.execute(page):
+            standing = Standing(*json.loads(body))
+            flagged = [risk for risk, raised in standing.risks.items() if raised]
+            found.append(Heading._make([*columns, standing.upset, flagged]))
+    return sorted(found, reverse=True)[:limit]
 
 
 def is_flagged(judgings: Judgings, risk: str) -> ColumnElement[bool]:

@@ -86,6 +86,8 @@ conversations = Table(
     Index("conversations_by_name", "name"),
     Index("conversations_by_day", "fingerprint", "day"),
     Index("conversations_by_tenant", "tenant", "fingerprint", "day"),
+    Index("conversations_in_order", "fingerprint", "id"),
+    Index("conversations_of_tenant_in_order", "tenant", "fingerprint", "id"),
     Index("conversations_by_age", "latest"),
 )
 

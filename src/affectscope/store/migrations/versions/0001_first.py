@@ -58,6 +58,8 @@ def _readings() -> None:
     _index("conversations_by_name", "conversations", "name")
     _index("conversations_by_day", "conversations", "fingerprint day")
     _index("conversations_by_tenant", "conversations", "tenant fingerprint day")
+    _index("conversations_in_order", "conversations", "fingerprint id")
+    _index("conversations_of_tenant_in_order", "conversations", "tenant fingerprint id")
     _index("conversations_by_age", "conversations", "latest")
     op.create_table(
         "turns",
