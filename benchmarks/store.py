@@ -66,7 +66,7 @@ def kills_survived(log: Path, clean: Path, seconds: float) -> tuple[int, bool]:
     for number in range(1, _KILLS + 1):
         process = start(*ingesting(log, db))
         # Each run must first pass over what is stored, so later ones get longer.
-        time.sleep(chance.uniform(0.4, 1.0) * (1 + seconds * number / _KILLS / 3))
+        time.sleep(chance.uniform(0.4, 1.0) * seconds * (0.3 + 0.15 * number / _KILLS))
         process.kill()
         killed += process.wait() != 0
     measured(*ingesting(log, db))

@@ -126,6 +126,11 @@ def test_a_reader_that_needs_context_gets_it(store, rules, monkeypatch):
     assert (result.stored, seen[-1].turns) == (1, turns)
 
 
+def test_workers_store_what_one_process_would(run, chats):
+    run("ingest", chats, "--reader", "rules", "--workers", 2, "--db", "two.db")
+    assert run("export", "--db", "two.db").lines == run("score", chats, "--reader", "rules").lines
+
+
 def test_a_kill_in_a_transaction_loses_only_that_batch(run, db, ingest, chats):
     script = """if True:
         import os, sys

@@ -1,5 +1,6 @@
 from affectscope.cli.console import print_json, tell
 from affectscope.cli.options import InputOptions, Json, Logs, PolicyFile, ReaderOptions
+from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.store_options import PrivacyOptions, StoreOptions
 
 
@@ -9,6 +10,7 @@ def ingest(
     readers: ReaderOptions,
     inputs: InputOptions,
     private: PrivacyOptions,
+    scale: ScaleOptions,
     policy: PolicyFile = None,
     as_json: Json = False,
 ) -> None:
@@ -22,8 +24,12 @@ def ingest(
     from affectscope.workflows.ingest import ingest as fill
 
     log, privacy = Log(dict.fromkeys(logs), inputs.layout()), private.privacy()
-    reader, total = readers.load_reader(), log.total_bytes
-    with database.open(create=True, policy=policy) as store, progress("Reading") as advance:
+    total = log.total_bytes
+    with (
+        scale.reader(readers) as reader,
+        database.open(create=True, policy=policy) as store,
+        progress("Reading") as advance,
+    ):
         result = fill(
             log,
             reader,
