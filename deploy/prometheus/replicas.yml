@@ -1,0 +1,1 @@
+- targets: ["replica-1:8000", "replica-2:8000"]
