@@ -11,6 +11,7 @@ import typer
 from affectscope.cli.console import tell
 from affectscope.cli.keys import USUAL_FILE, KeyFile
 from affectscope.cli.options import PolicyFile, ReaderOptions, flag
+from affectscope.cli.store_options import PrivacyOptions
 from affectscope.errors import AffectscopeError, ConfigError, require_extra
 
 _upstream = functools.partial(flag, "Upstream")
@@ -38,6 +39,7 @@ class LimitOptions:
 def serve(
     readers: ReaderOptions,
     limits: LimitOptions,
+    private: PrivacyOptions,
     host: Annotated[str, typer.Option(help="Any but loopback needs keys.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes a free one.", min=0, max=65535)] = 8000,
     keys: KeyFile = None,
@@ -56,6 +58,16 @@ def serve(
     upstream_timeout: Annotated[
         float, _upstream("--upstream-timeout", "SECONDS", "Of silence.", min=0.01)
     ] = 300.0,
+    db: Annotated[
+        str | None,
+        flag(
+            "Store",
+            "--db",
+            "URL",
+            "Record to this SQLite file or postgresql:// URL, and serve /dashboard.",
+            envvar="AFFECTSCOPE_DB",
+        ),
+    ] = None,
     policy: PolicyFile = None,
 ) -> None:
     """Serve the page and the HTTP API. Without --model or --upstream, only the text routes.
@@ -75,6 +87,8 @@ def serve(
     origins = [origin.lower().rstrip("/") for origin in allow_origin or ()]
     if not all(re.fullmatch(r"[a-z][\w+.-]*://[^/*\s]+", origin) for origin in origins):
         raise ConfigError("--allow-origin takes one origin, such as https://app.example.com.")
+    if db is None and private != PrivacyOptions():
+        raise ConfigError("The privacy flags have no effect here. Add --db.")
     settings = Settings(
         host=host,
         port=port,
@@ -97,6 +111,8 @@ def serve(
         upstream_model=upstream_model,
         upstream_key=os.environ.get(KEY_VARIABLE, "").strip(),
         upstream_timeout=upstream_timeout,
+        db=db,
+        privacy=private.privacy(),
     )
     app = create_app(settings)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` has it ignored

@@ -15,14 +15,22 @@ from affectscope.errors import ConfigError
 from affectscope.server.guard import Guard
 from affectscope.server.keys import Keyring
 from affectscope.server.metrics import CountRequests
-from affectscope.server.routes import aep, duet, openai, pages, status, text
+from affectscope.server.routes import aep, duet, ingest, openai, pages, status, text
 from affectscope.server.service import Service
 from affectscope.server.settings import Settings
 from affectscope.server.supervisor import Supervisor
 from affectscope.server.wire import Json, Refusal
 from affectscope.settings import mistake
 
-ROUTERS = (text.router, aep.router, openai.router, duet.router, status.router, pages.router)
+ROUTERS = (
+    text.router,
+    aep.router,
+    openai.router,
+    duet.router,
+    ingest.router,
+    status.router,
+    pages.router,
+)
 
 
 def create_app(settings: Settings) -> FastAPI:

@@ -1,7 +1,7 @@
 """What writes replies: a local model or an upstream. Both speak OpenAI's shapes."""
 
 from collections.abc import AsyncGenerator, Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from affectscope.server.frames import Frame
@@ -16,6 +16,7 @@ class Ask:
     endpoint: str
     tenant: str | None = None
     every: int | None = EVERY  # tokens to a frame; None for no frames
+    labels: dict[str, str] = field(default_factory=dict)  # for the store, and not the model
 
     @property
     def conversation(self) -> Conversation:

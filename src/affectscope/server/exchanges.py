@@ -3,7 +3,7 @@
 import queue
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -23,6 +23,8 @@ class Exchange:
     endpoint: str
     time: datetime  # when it was asked, in UTC
     frames: list[Frame]
+    labels: dict[str, str] = field(default_factory=dict)  # as `labels_of` gives them
+    metadata: dict[str, Any] = field(default_factory=dict)  # stored with the reply
 
 
 class Exchanges:
@@ -30,6 +32,7 @@ class Exchanges:
 
     def __init__(self, on_lost: Callable[[], object]) -> None:
         self.listeners: list[Callable[[Exchange], object]] = []
+        self.on_overflow: list[Callable[[Exchange], object]] = []  # called on the event loop
         self._on_lost = on_lost
         self._waiting: queue.Queue[Exchange | None] = queue.Queue(_MOST_WAITING)
         self._thread = threading.Thread(target=self._deliver, name="exchanges", daemon=True)
@@ -40,6 +43,8 @@ class Exchanges:
             self._waiting.put_nowait(exchange)
         except queue.Full:
             self._on_lost()
+            for listener in self.on_overflow:
+                listener(exchange)
 
     def close(self) -> None:
         """Returns once all that waited is delivered."""

@@ -99,7 +99,9 @@ class Replies:
         messages, requested = settings.pop("messages"), settings.pop("model", None)
         name = str(model or requested or "") or None
         self._exchanges.publish(
-            Exchange(ask.tenant, messages, name, settings, reply, ask.endpoint, asked, frames)
+            Exchange(
+                ask.tenant, messages, name, settings, reply, ask.endpoint, asked, frames, ask.labels
+            )
         )
 
 

@@ -21,6 +21,7 @@ from affectscope.server.wire import Refusal
 
 if TYPE_CHECKING:
     from affectscope.server.host import Host
+    from affectscope.server.storage import Storage
 
 _INSIDE = ("lens", "probe")
 
@@ -46,6 +47,8 @@ class Service:
         self._replies: Replies | None = None
         if settings.upstream:
             self._write_with(UpstreamEngine(settings, self._follower))
+        self.looks_inside = bool(set(_INSIDE) & set(self._names))
+        self.storage = None if settings.db is None else self._record_to(settings.db)
 
     @property
     def model_name(self) -> str | None:
@@ -108,6 +111,8 @@ class Service:
         if self.host:
             await asyncio.to_thread(self.host.close)
         await asyncio.to_thread(self.exchanges.close)
+        if self.storage:
+            await asyncio.to_thread(self.storage.close)
 
     def _check(self) -> None:
         settings = self.settings
@@ -121,6 +126,16 @@ class Service:
             raise ConfigError("--lens and --axes have no effect here. Add --reader lens.")
         if settings.upstream_model and not settings.upstream:
             raise ConfigError("--upstream-model has no effect here. Add --upstream.")
+
+    def _record_to(self, address: str) -> "Storage":
+        from affectscope.server.recorder import Recorder
+        from affectscope.server.storage import Storage
+
+        storage = Storage(address, self.settings, self.metrics)
+        recorder = Recorder(storage, self.reader, self.looks_inside)
+        self.exchanges.listeners.append(recorder.record)
+        self.exchanges.on_overflow.append(recorder.miss)
+        return storage
 
     def _write_with(self, engine: Engine) -> None:
         self._replies = Replies(engine, self.settings.limits, self.metrics, self.exchanges)

@@ -4,9 +4,12 @@ import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from affectscope.policy import Policy
+
+if TYPE_CHECKING:
+    from affectscope.store import Privacy
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,9 @@ class Settings:
     upstream_model: str | None = None  # for requests that name none
     upstream_key: str = field(default="", repr=False)
     upstream_timeout: float = 300.0  # seconds of silence
+
+    db: str | None = field(default=None, repr=False)  # None records nothing
+    privacy: "Privacy | None" = None
 
     @property
     def on_loopback(self) -> bool:

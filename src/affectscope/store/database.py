@@ -25,6 +25,10 @@ class StoreError(AffectscopeError):
     """The database cannot be reached, read or written."""
 
 
+class UnreachableError(StoreError):
+    """A failure that may pass."""
+
+
 class Database:
     def __init__(self, address: str | os.PathLike[str], *, create: bool) -> None:
         url = database_url(address)
@@ -89,7 +93,7 @@ class Database:
             cause = str(getattr(error, "orig", "too many connections")).strip().partition("\n")[0]
             cause = " ".join(cause.rpartition("failed: ")[2].removeprefix("FATAL:").split())
             where = "the file and its disk" if self.is_file else "that the server is up"
-            raise StoreError(
+            raise UnreachableError(
                 f"Cannot use the store {self.name}: {cause}. Check --db, and {where}."
             ) from None
 

@@ -41,6 +41,7 @@ class Batch:
         talk = match.talk or self._begin(piece, body)
         self._talks[talk["id"]] = talk
         context = KeptContext(talk["context"])
+        differs = body != talk["body"] and json.loads(talk["body"])["shared"] != shared
         for place, key in zip(piece.places[match.stored :], keys[match.stored :], strict=True):
             if (reading := piece.readings.get(place)) is None:
                 continue
@@ -48,7 +49,7 @@ class Batch:
             own = turn.metadata and privacy.metadata(turn.metadata)
             said = {"role": turn.role, "text": privacy.text(turn.text), "own": own}
             said["reading"] = reading.to_dict()
-            if body != talk["body"]:
+            if differs:
                 said["shared"] = shared
             if own or not talk["turns"] or "shared" in said:
                 _file_under(talk, shared | own, piece.metadata(place).get("system"))

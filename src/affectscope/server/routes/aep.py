@@ -4,10 +4,11 @@ from collections.abc import AsyncGenerator
 from typing import Any, Self
 
 from fastapi import APIRouter, Request, Response
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from affectscope.server.engine import EVERY, Ask, Events
 from affectscope.server.frames import NEUTRAL, Frame
+from affectscope.server.labels import labels_of
 from affectscope.server.routes.bodies import Body, Every, Messages
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, aep_event
@@ -27,6 +28,7 @@ class ChatRequest(Body):
     top_p: float = Field(default=0.9, ge=0, le=1)
     seed: int | None = None
     aep_every: Every = EVERY
+    metadata: JsonValue = Field(default=None, description="conversation, scenario and region.")
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
@@ -43,8 +45,13 @@ async def chat(given: ChatRequest, request: Request, service: Served) -> Respons
     body = given.model_dump(
         include={"max_tokens", "temperature", "top_p", "seed"}, exclude_none=True
     )
+    labels = labels_of(given.metadata, request.headers)
     ask = Ask(
-        body | {"messages": messages}, request.url.path, request.state.tenant, given.aep_every
+        body | {"messages": messages},
+        request.url.path,
+        request.state.tenant,
+        given.aep_every,
+        labels,
     )
     events = await service.replies.stream(ask)
     return EventStream(_written(events), events)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 
 from affectscope.server.engine import EVERY, Ask, Events
 from affectscope.server.frames import Frame
+from affectscope.server.labels import labels_of
 from affectscope.server.routes.bodies import Every, Messages
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, Json, openai_event
@@ -32,7 +33,8 @@ class CompletionRequest(BaseModel):
 async def completions(given: CompletionRequest, request: Request, service: Served) -> Response:
     """Streamed, `aep` holds a frame on a chunk with an empty delta. Whole, it lists them."""
     body = given.model_dump(exclude={"aep_every"}, exclude_unset=True)
-    ask = Ask(body, request.url.path, request.state.tenant, given.aep_every)
+    labels = labels_of(body.get("metadata"), request.headers)
+    ask = Ask(body, request.url.path, request.state.tenant, given.aep_every, labels)
     if given.stream:
         events = await service.replies.stream(ask)
         return EventStream(_written(events), events)

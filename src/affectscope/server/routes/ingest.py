@@ -1,0 +1,73 @@
+"""A log, sent as a request's body."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, Request
+
+from affectscope.errors import InputError
+from affectscope.inputs import Log
+from affectscope.inputs.layout import Layout
+from affectscope.server.routes.stored import opened, storage_of
+from affectscope.server.service import Served, Service
+from affectscope.server.wire import Refusal
+from affectscope.transcript import Conversation
+from affectscope.workflows.ingest import ingest as fill
+
+router = APIRouter(tags=["Store"])
+_UNPACKED = 10  # times the limit on a body
+_PER_TURN = 20  # characters, so that a flood of empty turns counts too
+
+
+@router.post("/ingest")
+async def ingest(request: Request, service: Served, format: str | None = None) -> dict[str, Any]:
+    """The body is a log of any known format. The answer comes once all of it is committed."""
+    body = await request.body()
+    return await asyncio.to_thread(_ingest, service, body, format, request.state.tenant)
+
+
+def _ingest(service: Service, body: bytes, told: str | None, tenant: str | None) -> dict[str, Any]:
+    privacy, reader = storage_of(service).privacy, service.reader()
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "body")
+        path.write_bytes(body)
+        try:
+            log = Log([path], Layout(format=told))
+            conversations = _whole(log, service.settings.limits.body * _UNPACKED)
+        except InputError as error:
+            raise Refusal(422, "invalid_log", str(error).replace(str(path), "The body")) from None
+    if not (told or body.lstrip()[:1] in b"{[" or any(map(_has_roles, conversations))):
+        message = "The body is no log of a known format. For plain text, add ?format=lines."
+        raise Refusal(422, "invalid_log", message)
+    for conversation in conversations if tenant is not None else ():
+        conversation.metadata = conversation.metadata | {"tenant": tenant}
+        for turn in conversation.turns:
+            turn.metadata.pop("tenant", None)
+    with opened(service) as store:
+        result = fill(conversations, reader, store, privacy, in_context=service.looks_inside)
+    counts = {name: count for name, count in vars(result).items() if name != "pruned"}
+    return counts | {
+        "already_stored": result.already_stored,
+        "skipped": log.problems.skipped,
+        "warnings": [text.replace(str(path), "The body") for text in log.problems.warnings],
+        "fingerprint": reader.fingerprint,
+    }
+
+
+def _whole(log: Log, most: int) -> list[Conversation]:
+    """Read to its end first, so that a log which is refused leaves nothing behind."""
+    conversations, size = [], 0
+    for conversation in log:
+        conversations.append(conversation)
+        size += sum(len(turn.text) + _PER_TURN for turn in conversation.turns)
+        size += len(str(conversation.metadata))
+        if size > most:
+            message = f"The log unpacks to over {most:,} characters. Send it in parts."
+            raise Refusal(413, "too_large", message)
+    return conversations
+
+
+def _has_roles(conversation: Conversation) -> bool:
+    return any(turn.role for turn in conversation.turns)
