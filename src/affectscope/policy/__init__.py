@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import Field, PrivateAttr
 
+from affectscope.policy.drift import DriftPolicy
 from affectscope.policy.reranking import RerankingPolicy
 from affectscope.policy.rubric import GatePolicy, Risk
 from affectscope.policy.steering import SteeringPolicy
@@ -28,6 +29,7 @@ class Policy(Section):
         default_factory=lambda: {name: Risk(**risk) for name, risk in _default_risks().items()}
     )
     gate: GatePolicy = GatePolicy()
+    drift: DriftPolicy = DriftPolicy()
     reranking: RerankingPolicy = RerankingPolicy()
     steering: SteeringPolicy = SteeringPolicy()
     _source: str = PrivateAttr("the default")
