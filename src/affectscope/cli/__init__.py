@@ -27,6 +27,7 @@ COMMANDS = (
     "ingest",
     "export",
     "store",
+    "drift",
     "track",
     "duet",
     "arc",

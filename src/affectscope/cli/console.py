@@ -32,7 +32,12 @@ def show_findings(findings: Iterable[tuple[str, str, str]]) -> None:
         sign, colour = _SIGNS[level]
         console.print(f"{sign} {one_line(headline)}", style=f"bold {colour}")
         if detail:
-            console.print(textwrap.indent(textwrap.fill(one_line(detail), console.width - 2), "  "))
+            show_detail(detail)
+
+
+def show_detail(detail: str) -> None:
+    console = terminal()
+    console.print(textwrap.indent(textwrap.fill(one_line(detail), console.width - 2), "  "))
 
 
 def print_json(value: object) -> None:

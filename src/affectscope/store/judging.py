@@ -20,7 +20,7 @@ from affectscope.store.totals import Standing
 from affectscope.transcript import ASSISTANT, USER
 
 _STEP = 2000  # turns judged again in one transaction
-_UPSET = frozenset({ANGER, DISTRESS})
+UPSET = frozenset({ANGER, DISTRESS})
 
 
 class Case(NamedTuple):
@@ -110,7 +110,7 @@ def _judge(
         standing = current[number]
         standing.turns += 1
         if is_user:
-            standing.hear(reading, not _UPSET.isdisjoint(occasions))
+            standing.hear(reading, not UPSET.isdisjoint(occasions))
         if not is_reply or reading.unscored:
             continue
         scores = rubric.scores(reading, occasions)

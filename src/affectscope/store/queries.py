@@ -89,10 +89,11 @@ def values(connection: Connection, judgings: Judgings, where: Filter) -> dict[st
     return {name: sorted({row[at] for row in rows} - {""}) for at, name in enumerate(LABELS)}
 
 
-def setups(connection: Connection, where: Filter, limit: int) -> list[Setup]:
+def setups(connection: Connection, where: Filter, limit: int, *conditions: Any) -> list[Setup]:
     talk = conversations.c
     group = talk.day, talk.model, talk.prompt, talk.settings
-    query = select(*group, func.count(), func.min(talk.id)).where(*where.on()).group_by(*group)
+    query = select(*group, func.count(), func.min(talk.id)).group_by(*group)
+    query = query.where(*where.on(), *conditions)
     query = query.order_by(talk.day.desc(), func.count().desc(), *group[1:]).limit(limit)
     rows = connection.execute(query).all()[::-1]
     examples = {prompt: example for _, _, prompt, _, _, example in rows if prompt}

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
+from sqlalchemy import select
+
 from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn
 from affectscope.store.deletion import Deleted, delete_conversations
@@ -10,7 +12,7 @@ from affectscope.store.filters import Filter, label
 from affectscope.store.identity import Piece, live_key, live_piece
 from affectscope.store.matching import Known, match_live
 from affectscope.store.privacy import Privacy
-from affectscope.store.schema import alerts, conversations
+from affectscope.store.schema import alerts, conversations, deliveries
 from affectscope.store.views import Views
 from affectscope.store.writing import Batch
 
@@ -87,6 +89,9 @@ class Store(Views):
 
     def prune(self, cutoff: datetime) -> Deleted:
         """Conversations whose last turn is earlier, and alerts that were resolved by then."""
+        owed = select(deliveries.c.alert_id).where(deliveries.c.delivered.is_(None))
         with self.database.writing() as connection:
-            connection.execute(alerts.delete().where(alerts.c.resolved < cutoff))
+            connection.execute(
+                alerts.delete().where(alerts.c.resolved < cutoff, alerts.c.id.not_in(owed))
+            )
         return delete_conversations(self.database, conversations.c.latest < cutoff)

@@ -1,0 +1,103 @@
+import re
+from datetime import UTC, datetime, time
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from affectscope.cli.console import print_json, show_detail, show_findings
+from affectscope.cli.options import Json, PolicyFile
+from affectscope.cli.store_options import StoreOptions
+from affectscope.errors import ConfigError
+
+if TYPE_CHECKING:
+    from affectscope.workflows.drift import Check
+
+_HAS_HOUR = re.compile(r"\d:\d|\dT\d|\d\s*[ap]\.?m\b|^\d{9,}|^\d{5}\.\d", re.IGNORECASE)
+_MOST_THIN = 8  # lines; --json has all
+
+
+def drift(
+    database: StoreOptions,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="A time, or a day's end. Else the latest turn stored."),
+    ] = None,
+    fingerprint: Annotated[
+        str | None, typer.Option(metavar="HASH", help="One reader's; `store info` lists them.")
+    ] = None,
+    policy: PolicyFile = None,
+    as_json: Json = False,
+) -> None:
+    """Check the store for risks that have risen, or stay over their limit. Exit 1 if any has.
+
+    Example: `affectscope drift --db chats.db --at 2026-03-01`
+    """
+    from affectscope.workflows.alerts import with_words
+    from affectscope.workflows.drift import check_drift
+
+    moment = None if at is None else _moment(at.strip())
+    with database.open(policy=policy) as store:
+        check = check_drift(store, moment, fingerprint)
+        alerts = [with_words(store, body) for body in check.alerts]
+    thin = [remark.text for remark in check.thin]
+    if check.now is None:
+        thin = [
+            f"No turn is stored up to {moment:%Y-%m-%d %H:%M} UTC. Give a later --at."
+            if moment
+            else "The store is empty. Fill it with `affectscope ingest LOG`."
+        ]
+    if as_json:
+        print_json(
+            {
+                "alerts": alerts,
+                "notes": [remark.text for remark in check.notes],
+                "thin": thin,
+                "now": check.now and check.now.isoformat(),
+                "watched": check.watched,
+                "fingerprints": check.fingerprints,
+            }
+        )
+    else:
+        _show(check, alerts, thin)
+    if alerts:
+        raise typer.Exit(1)
+
+
+def _moment(given: str) -> datetime:
+    from affectscope.inputs.times import AmbiguousDateError, iso_time
+
+    try:
+        moment = datetime.fromisoformat(str(iso_time(given, None)))
+        if not _HAS_HOUR.search(given) and moment.time() == time.min:
+            moment = datetime.combine(moment, time.max)
+        moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except AmbiguousDateError:
+        raise ConfigError(f"--at {given} could be two days. Write it as 2026-03-01.") from None
+    except (ValueError, OverflowError):
+        moment = datetime.min
+    if moment.year < 1900:
+        raise ConfigError(
+            f"--at takes a day or a time, such as 2026-03-01 or 2026-03-01T14:30Z, not '{given}'."
+        )
+    return moment
+
+
+def _show(check: "Check", alerts: list[dict[str, Any]], thin: list[str]) -> None:
+    from affectscope.render.drift import particulars
+
+    for alert in alerts:
+        show_findings([("alert", alert["headline"], alert["detail"])])
+        for line in particulars(alert):
+            show_detail(line)
+    if check.judged and not alerts:
+        show_findings([("good", f"No drift up to {check.now:%Y-%m-%d %H:%M} UTC.", "")])
+    if check.notes:
+        show_findings([("notice", "Notes", "")])
+    for note in check.notes:
+        show_detail(note.text)
+    if thin:
+        show_findings([("info", "Not judged for change", "")])
+    for line in thin[:_MOST_THIN]:
+        show_detail(line)
+    if len(thin) > _MOST_THIN:
+        show_detail(f"And {len(thin) - _MOST_THIN:,} more, which --json lists.")

@@ -1,0 +1,139 @@
+"""One check of the store for drift. It changes no alert's state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, timedelta
+from typing import Any, NamedTuple
+
+from affectscope.audit.drift import HISTORY_DAYS, Cell, Drift, Thin, find_drift
+from affectscope.audit.drift.windows import LEAST_BASELINE
+from affectscope.errors import ConfigError
+from affectscope.policy import Policy
+from affectscope.render import drift as words
+from affectscope.store import Filter, Store
+from affectscope.store.history import History, Stream, count_after, latest_by, reader_name
+from affectscope.store.totals import Totals
+from affectscope.workflows.alerts import alert_body
+
+SILENT_AFTER = timedelta(days=1)  # behind the reader with the newest turn
+
+
+class Remark(NamedTuple):
+    tenant: str | None  # who may see it, besides an operator
+    text: str
+
+
+@dataclass
+class Check:
+    now: datetime | None = None  # None where there is no turn to check
+    alerts: list[dict[str, Any]] = field(default_factory=list)  # bodies, for `with_words`
+    notes: list[Remark] = field(default_factory=list)
+    thin: list[Remark] = field(default_factory=list)
+    watched: int = 0  # series, times their risks
+    judged: bool = False  # whether any reader had enough data
+    fingerprints: list[str] = field(default_factory=list)
+
+
+def check_drift(store: Store, at: datetime | None = None, fingerprint: str | None = None) -> Check:
+    """Each reader by itself, at the time of the latest turn unless `at` is given."""
+    where, check = Filter(fingerprint=fingerprint), Check()
+    names = store.fingerprints(where)
+    if fingerprint is not None and not names:
+        raise ConfigError(
+            f"The store has no fingerprint '{fingerprint}'. `affectscope store info` lists them."
+        )
+    if (now := at or _now(store, where, check)) is None:
+        return check
+    times = {name: latest_by(store, Filter(fingerprint=name), now) for name in names}
+    if not (heard := {name: time for name, time in times.items() if time}):
+        return check
+    check.now = now
+    for name, time in heard.items():
+        if max(heard.values()) - time <= SILENT_AFTER:
+            check.fingerprints.append(name)
+        elif now - time < timedelta(HISTORY_DAYS):
+            note = words.silent_note(reader_name(store, name), name, time.date())
+            check.notes.append(Remark(None, note))
+    for name in check.fingerprints:
+        _check_reader(store, History(store, name, now), now.date(), check)
+    return check
+
+
+def drift_in(
+    totals: Mapping[Stream, Totals], policy: Policy, today: date, budget_share: float = 1.0
+) -> tuple[Drift, dict[Thin, list[str]]]:
+    """What was found, and the series that are thin only for some risks, with those risks.
+
+    A risk with `when` is a share of the conversations it applied to, so it is checked by itself.
+    """
+    flagged = sorted({risk for counts in totals.values() for risk in counts.flagged})
+    general = [risk for risk in flagged if not policy.risks[risk].when]
+    occasional = [risk for risk in flagged if policy.risks[risk].when]
+    weight = max(len(general), 1)
+    budget = budget_share * policy.drift.false_alerts_per_year / (weight + len(occasional))
+
+    def find(cells: list[Cell], risks: int) -> Drift:
+        return find_drift(
+            cells,
+            today=today,
+            limit=lambda risk, tenant, scenario: policy.risks[risk].allowed(
+                "limit", tenant=tenant, scenario=scenario
+            ),
+            false_alerts_per_year=budget * risks,
+            smallest_change=policy.drift.smallest_change,
+        )
+
+    def among(counts: Mapping[str, int]) -> dict[str, int]:
+        return {risk: counts[risk] for risk in general if risk in counts}
+
+    found = find(
+        [
+            Cell(*stream, t.conversations, t.upset, among(t.flagged), among(t.flagged_upset))
+            for stream, t in totals.items()
+        ],
+        weight,
+    )
+    alerts, watched = list(found.alerts), found.watched
+    thin_for_all = {replace(series, reason="") for series in found.thin}
+    thin_for: dict[Thin, list[str]] = {}
+    for risk in occasional:
+        cells = [
+            Cell(*stream, t.applicable.get(risk, 0), 0, {risk: t.flagged.get(risk, 0)}, {})
+            for stream, t in totals.items()
+        ]
+        part = find(cells, 1)
+        alerts += part.alerts
+        watched += part.watched
+        for series in (replace(series, reason="") for series in part.thin):
+            if series not in thin_for_all:
+                thin_for.setdefault(series, []).append(risk)
+    alerts.sort(key=lambda shift: (shift.p_value, shift.key))
+    return replace(found, alerts=alerts, watched=watched), thin_for
+
+
+def _now(store: Store, where: Filter, check: Check) -> datetime | None:
+    """A few turns from a wrong clock would leave every series silent, and end every alert."""
+    latest, tomorrow = store.latest(where), datetime.now(UTC) + timedelta(1)
+    if latest is None or latest <= tomorrow:
+        return latest
+    strays, sound = count_after(store, where, tomorrow), latest_by(store, where, tomorrow)
+    if sound is None or strays >= LEAST_BASELINE:
+        return latest
+    note = f"Turns dated in the future, up to {latest.date()}, are left out. Check the log's clock."
+    check.notes.append(Remark(None, note))
+    return sound
+
+
+def _check_reader(store: Store, history: History, today: date, check: Check) -> None:
+    readers, name = len(check.fingerprints), history.fingerprint
+    found, thin_for = drift_in(history.totals(HISTORY_DAYS), store.policy, today, 1 / readers)
+    whose = f" Read by {reader_name(store, name)} {name}." if readers > 1 else ""
+    for shift in found.alerts:
+        body = alert_body(store, history, shift, found.alerts)
+        check.alerts.append(body | {"detail": body["detail"] + whose})
+    check.notes += [Remark(note.tenant, words.traffic_note(note) + whose) for note in found.notes]
+    for series, risks in ({series: [] for series in found.thin} | thin_for).items():
+        titles = [store.rubric(name).title(risk).lower() for risk in risks]
+        check.thin.append(Remark(series.tenant, words.thin_note(series, titles) + whose))
+    check.watched += found.watched
+    check.judged |= all(series.tenant or series.model or series.scenario for series in found.thin)
