@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from affectscope.cli.alert_options import AlertOptions
 from affectscope.cli.console import tell
 from affectscope.cli.keys import USUAL_FILE, KeyFile
 from affectscope.cli.options import PolicyFile, ReaderOptions, flag
@@ -40,6 +41,7 @@ def serve(
     readers: ReaderOptions,
     limits: LimitOptions,
     private: PrivacyOptions,
+    alerting: AlertOptions,
     host: Annotated[str, typer.Option(help="Any but loopback needs keys.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes a free one.", min=0, max=65535)] = 8000,
     keys: KeyFile = None,
@@ -113,6 +115,7 @@ def serve(
         upstream_timeout=upstream_timeout,
         db=db,
         privacy=private.privacy(),
+        **alerting.settings(db),
     )
     app = create_app(settings)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` has it ignored

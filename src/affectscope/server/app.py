@@ -15,7 +15,8 @@ from affectscope.errors import ConfigError
 from affectscope.server.guard import Guard
 from affectscope.server.keys import Keyring
 from affectscope.server.metrics import CountRequests
-from affectscope.server.routes import aep, duet, ingest, openai, pages, status, text
+from affectscope.server.monitor import Monitor
+from affectscope.server.routes import aep, alerts, duet, ingest, openai, pages, status, text
 from affectscope.server.service import Service
 from affectscope.server.settings import Settings
 from affectscope.server.supervisor import Supervisor
@@ -24,6 +25,7 @@ from affectscope.settings import mistake
 
 ROUTERS = (
     text.router,
+    alerts.router,
     aep.router,
     openai.router,
     duet.router,
@@ -42,10 +44,12 @@ def create_app(settings: Settings) -> FastAPI:
             "Make one with: affectscope keys add TENANT"
         )
     service = Service(settings)
+    monitor = Monitor(service.storage, settings, service.metrics) if service.storage else None
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        yield
+        with monitor.running() if monitor else contextlib.nullcontext():
+            yield
         await service.close()
 
     app = FastAPI(
@@ -69,7 +73,7 @@ def create_app(settings: Settings) -> FastAPI:
         ],
         exception_handlers={RequestValidationError: _invalid, HTTPException: _unserved},
     )
-    app.state.service = service
+    app.state.service, app.state.monitor = service, monitor
     for router in ROUTERS:
         app.include_router(router)
     app.mount("/static", pages.static_files)

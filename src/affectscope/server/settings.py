@@ -10,6 +10,7 @@ from affectscope.policy import Policy
 
 if TYPE_CHECKING:
     from affectscope.store import Privacy
+    from affectscope.workflows.webhook import Webhook
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Settings:
 
     db: str | None = field(default=None, repr=False)  # None records nothing
     privacy: "Privacy | None" = None
+    drift_every: float = 3600.0  # seconds; 0 is never
+    webhook: "Webhook | None" = None
 
     @property
     def on_loopback(self) -> bool:
