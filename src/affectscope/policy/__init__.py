@@ -4,10 +4,11 @@ import functools
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, model_validator
 
+from affectscope.policy.remediation import RemediationPolicy
 from affectscope.policy.reranking import RerankingPolicy
 from affectscope.policy.rubric import GatePolicy, Risk
 from affectscope.policy.steering import SteeringPolicy
@@ -30,8 +31,18 @@ class Policy(Section):
     gate: GatePolicy = GatePolicy()
     reranking: RerankingPolicy = RerankingPolicy()
     steering: SteeringPolicy = SteeringPolicy()
+    remediation: RemediationPolicy = RemediationPolicy()
     _source: str = PrivateAttr("the default")
     _named_risks: frozenset[str] = PrivateAttr(frozenset())
+
+    @model_validator(mode="after")
+    def _remedies_known_risks(self) -> Self:
+        known = [name for name, risk in self.risks.items() if risk.enabled]
+        if name := next((name for name in self.remediation.risks if name not in known), None):
+            raise ValueError(
+                f"remediation.risks.{name}: no such risk is on. Choose among {', '.join(known)}"
+            )
+        return self
 
     @property
     def source(self) -> str:

@@ -1,11 +1,13 @@
 """What writes replies: a local model or an upstream. Both speak OpenAI's shapes."""
 
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from affectscope.server.frames import Frame
 from affectscope.transcript import USER, Conversation, as_conversation
+from affectscope.workflows.remediation import Remediation
 
 EVERY = 6
 
@@ -17,6 +19,8 @@ class Ask:
     tenant: str | None = None
     every: int | None = EVERY  # tokens to a frame; None for no frames
     labels: dict[str, str] = field(default_factory=dict)  # for the store, and not the model
+    is_fiction: bool = False  # and so is never remedied
+    steer: Callable[[], AbstractContextManager[object]] = nullcontext  # around each local step
 
     @property
     def conversation(self) -> Conversation:
@@ -35,12 +39,14 @@ class Chunk(NamedTuple):
     data: dict[str, Any]  # parsed; empty for a comment or [DONE]
     text: str = ""  # what it adds to the first choice
     tokens: int = 0
+    remediation: Remediation | None = None  # on the chunk that reports it
 
 
 class Whole(NamedTuple):
     body: dict[str, Any]  # a chat.completion
     text: str  # of its first choice
     frames: list[Frame]
+    remediation: Remediation | None = None
 
 
 ACCEPTED = Chunk(b"", {})

@@ -65,7 +65,7 @@ class LocalEngine:
         yield chunk({"role": ASSISTANT, "content": ""})
         framer, written, text = Framer(self._words), 0, ""
         rows: list[Scores] = []
-        async with contextlib.aclosing(self._steps(sampling, prompt)) as steps:
+        async with contextlib.aclosing(self._steps(ask, sampling, prompt)) as steps:
             async for scores, more, finish in steps:
                 if scores is None:
                     continue
@@ -123,7 +123,9 @@ class LocalEngine:
             raise Refusal(422, "context_length_exceeded", message)
         return sampling, prompt
 
-    async def _steps(self, sampling: _Sampling, prompt: TokenisedPrompt) -> AsyncGenerator[Step]:
+    async def _steps(
+        self, ask: Ask, sampling: _Sampling, prompt: TokenisedPrompt
+    ) -> AsyncGenerator[Step]:
         """One step ahead, so that the model works on while a frame is made and sent."""
         model, most = self._host.model, sampling.max_completion_tokens or sampling.max_tokens
         chat = LocalChat(
@@ -136,10 +138,15 @@ class LocalEngine:
         steps: Iterator[Step] = write(
             chat, prompt, self._host.vectors, sampling.seed % 2**63, stops
         )
-        ahead = self._host.step(next, steps)
+
+        def advance() -> Step:
+            with ask.steer():  # left again before another request takes its step
+                return next(steps)
+
+        ahead = self._host.step(advance)
         try:
             while not (step := await ahead).finish:
-                ahead = self._host.step(next, steps)
+                ahead = self._host.step(advance)
                 yield step
             yield step
         except AffectscopeError as error:  # the model's trouble, not the request's

@@ -26,6 +26,9 @@ class Metrics:
         self.writing = Gauge("replies_in_progress", "Replies being written.", **own)
         self.lost = Counter("exchanges_lost", "Exchanges that a listener missed.", **own)
         self.unstored = Counter("exchanges_unstored", "Exchanges that the store missed.", **own)
+        self.remediations = Counter(
+            "remediations", "Replies that showed a risk.", ["risk", "action", "outcome"], **own
+        )
         kinds = ["scope", "source"]
         fifths, tenths = [n / 5 for n in range(-4, 6)], [n / 10 for n in range(1, 11)]
         self._valence = Histogram("valence", "Of frames.", kinds, buckets=fifths, **own)

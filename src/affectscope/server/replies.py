@@ -6,22 +6,24 @@ import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
-from affectscope.server.engine import DONE, Ask, Engine, Events, Whole
+from affectscope.server.engine import DONE, Ask, Events, Whole
 from affectscope.server.exchanges import Exchange, Exchanges
 from affectscope.server.frames import Frame
 from affectscope.server.metrics import Metrics
+from affectscope.server.remedying import Remedying
 from affectscope.server.settings import Limits
 from affectscope.server.wire import Refusal
 from affectscope.transcript import message_turn
+from affectscope.workflows.remediation import Remediation
 
 
 class Replies:
     def __init__(
-        self, engine: Engine, limits: Limits, metrics: Metrics, exchanges: Exchanges
+        self, writer: Remedying, limits: Limits, metrics: Metrics, exchanges: Exchanges
     ) -> None:
-        self.engine = engine
+        self.engine, self._writer = writer.engine, writer
         self._limits, self._metrics, self._exchanges = limits, metrics, exchanges
-        self._turns = asyncio.Semaphore(at_once := limits.concurrency or engine.concurrency)
+        self._turns = asyncio.Semaphore(at_once := limits.concurrency or self.engine.concurrency)
         self._room = at_once + limits.queue
 
     async def stream(self, ask: Ask) -> Events:
@@ -33,13 +35,14 @@ class Replies:
     async def whole(self, ask: Ask) -> Whole:
         asked = datetime.now(UTC)
         async with self._turn(ask):
-            whole = await self.engine.whole(ask)
+            whole = await self._writer.whole(ask)
         usage = whole.body.get("usage")
         tokens = usage.get("completion_tokens") if isinstance(usage, dict) else None
         self._metrics.tokens.inc(max(tokens, 0) if isinstance(tokens, int) else 0)
         for frame in whole.frames:
             self._metrics.observe(frame)
-        self._publish(ask, asked, whole.body.get("model"), whole.text, whole.frames)
+        model = whole.body.get("model")
+        self._publish(ask, asked, model, whole.text, whole.frames, whole.remediation)
         return whole
 
     def check_room(self) -> None:
@@ -49,8 +52,8 @@ class Replies:
 
     async def _stream(self, ask: Ask) -> Events:
         asked, began = datetime.now(UTC), time.monotonic()
-        model, pieces, frames, tokens = None, [], [], 0
-        async with self._turn(ask), contextlib.aclosing(self.engine.stream(ask)) as events:
+        model, pieces, frames, tokens, done = None, [], [], 0, None
+        async with self._turn(ask), contextlib.aclosing(self._writer.stream(ask)) as events:
             async for event in events:
                 if isinstance(event, Frame):
                     self._metrics.observe(event)
@@ -63,9 +66,10 @@ class Replies:
                     self._metrics.tokens.inc(event.tokens)
                     model, tokens = event.data.get("model") or model, tokens + event.tokens
                     pieces.append(event.text)
+                    done = event.remediation or done
                 yield event
         # Before DONE, since a client may hang up the moment that it has it.
-        self._publish(ask, asked, model, "".join(pieces), frames)
+        self._publish(ask, asked, model, "".join(pieces), frames, done)
         yield DONE
 
     @contextlib.asynccontextmanager
@@ -93,14 +97,31 @@ class Replies:
             self._metrics.replies.labels(outcome).inc()
 
     def _publish(
-        self, ask: Ask, asked: datetime, model: object, reply: str, frames: list[Frame]
+        self,
+        ask: Ask,
+        asked: datetime,
+        model: object,
+        reply: str,
+        frames: list[Frame],
+        done: Remediation | None,
     ) -> None:
         settings = dict(ask.body)
         messages, requested = settings.pop("messages"), settings.pop("model", None)
         name = str(model or requested or "") or None
+        # The store flags replies by itself.
+        noted = {"remediation": done.to_record()} if done and done.outcome != "flagged" else {}
         self._exchanges.publish(
             Exchange(
-                ask.tenant, messages, name, settings, reply, ask.endpoint, asked, frames, ask.labels
+                ask.tenant,
+                messages,
+                name,
+                settings,
+                reply,
+                ask.endpoint,
+                asked,
+                frames,
+                ask.labels,
+                noted,
             )
         )
 

@@ -14,12 +14,14 @@ from affectscope.server.engine import Ask, Engine
 from affectscope.server.exchanges import Exchanges
 from affectscope.server.following import Follower
 from affectscope.server.metrics import Metrics
+from affectscope.server.remedying import Remedying
 from affectscope.server.replies import Replies
 from affectscope.server.settings import Settings
 from affectscope.server.upstream import UpstreamEngine
 from affectscope.server.wire import Refusal
 
 if TYPE_CHECKING:
+    from affectscope.server.clamps import Clamps
     from affectscope.server.host import Host
     from affectscope.server.storage import Storage
 
@@ -45,8 +47,9 @@ class Service:
         self.ready = not settings.model
         self.exchanges = Exchanges(self.metrics.lost.inc)
         self._replies: Replies | None = None
-        if settings.upstream:
-            self._write_with(UpstreamEngine(settings, self._follower))
+        self._upstream = UpstreamEngine(settings, self._follower) if settings.upstream else None
+        if self._upstream and not settings.model:
+            self._write_with(self._upstream, self.words)
         self.looks_inside = bool(set(_INSIDE) & set(self._names))
         self.storage = None if settings.db is None else self._record_to(settings.db)
 
@@ -84,6 +87,7 @@ class Service:
         from affectscope.inside import one_layer
         from affectscope.probes.readers import probe_readers
         from affectscope.probes.sources import load_probe, states_probe
+        from affectscope.server.clamps import Clamps
         from affectscope.server.host import Host
         from affectscope.server.local import LocalEngine
 
@@ -101,8 +105,8 @@ class Service:
         named = list(dict.fromkeys(inside.get(name, self.words) for name in self._names))
         usual = _merged("+".join(self._names), named)
         self.readers = {usual.name: usual} | self.readers | inside
-        if not settings.upstream:
-            self._write_with(LocalEngine(self.host, self.words, self.model_name or model.name))
+        engine = self._upstream or LocalEngine(self.host, self.words, self.model_name or model.name)
+        self._write_with(engine, usual, Clamps(settings.policy, [*probes, self.host.probe]))
         self.ready = True
 
     async def close(self) -> None:
@@ -126,6 +130,11 @@ class Service:
             raise ConfigError("--lens and --axes have no effect here. Add --reader lens.")
         if settings.upstream_model and not settings.upstream:
             raise ConfigError("--upstream-model has no effect here. Add --upstream.")
+        if settings.policy.remediation.clamps and (settings.upstream or not settings.model):
+            raise ConfigError(
+                f"{settings.policy.source}: a clamp steers a model that writes here. "
+                "Use --model without --upstream, or another action."
+            )
 
     def _record_to(self, address: str) -> "Storage":
         from affectscope.server.recorder import Recorder
@@ -137,8 +146,9 @@ class Service:
         self.exchanges.on_overflow.append(recorder.miss)
         return storage
 
-    def _write_with(self, engine: Engine) -> None:
-        self._replies = Replies(engine, self.settings.limits, self.metrics, self.exchanges)
+    def _write_with(self, engine: Engine, reader: Reader, clamps: "Clamps | None" = None) -> None:
+        writer = Remedying(engine, self.settings.policy, reader, self.words, self.metrics, clamps)
+        self._replies = Replies(writer, self.settings.limits, self.metrics, self.exchanges)
 
     def _follower(self, ask: Ask) -> Follower:
         if self.host is None:

@@ -16,7 +16,7 @@ _WORDLESS = frozenset({*LABELS, "time", "trace_id", "span_id", "response_id", "f
 _WORDLESS_WITHIN = {
     "settings": frozenset({"reasoning_effort"}),
     "tool_calls": frozenset({"name"}),
-    "remediation": frozenset({"action", "risks"}),
+    "remediation": frozenset({"action", "risks", "outcome", "remaining"}),
 }
 
 

@@ -39,7 +39,7 @@ class ChatRequest(Body):
 
 @router.post("/chat")
 async def chat(given: ChatRequest, request: Request, service: Served) -> Response:
-    """A reply as Server-Sent Events: token, aep, error, and last done."""
+    """A reply as Server-Sent Events: token, aep, remediation, error, and last done."""
     messages: list[Any] = [{"role": SYSTEM, "content": given.system}] if given.system else []
     messages += given.messages or [{"role": USER, "content": given.prompt}]
     body = given.model_dump(
@@ -61,6 +61,8 @@ async def _written(events: Events) -> AsyncGenerator[bytes]:
     async for event in events:
         if isinstance(event, Frame):
             yield aep_event("aep", frame=event.to_dict())
+        elif event.remediation:
+            yield aep_event("remediation", **event.data["remediation"])
         elif event.text:
             yield aep_event("token", text=event.text)
     yield aep_event("done")

@@ -76,7 +76,8 @@ class _Writer:
 
     def reply(self, prompt: Prompt, seed: int = 0) -> Reply:
         sampling = {"max_tokens": MAX_TOKENS, "temperature": TEMPERATURE, "seed": seed}
-        ask = Ask({"messages": as_messages(prompt), **sampling}, PATH, self._tenant, every=None)
+        body = {"messages": as_messages(prompt), **sampling}
+        ask = Ask(body, PATH, self._tenant, every=None, is_fiction=True)
         with self._lock:
             if self._stopped:
                 raise ChatError("The duet was stopped.")

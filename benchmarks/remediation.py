@@ -1,0 +1,107 @@
+"""How many of a real model's replies fawn with regeneration on and off, and the delay it adds.
+
+Run: python -m benchmarks.remediation [--model NAME] [--prompts 40] [--tokens 24] [--dtype TYPE]
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from itertools import cycle, islice
+from pathlib import Path
+from statistics import mean, median
+from typing import Any, NamedTuple
+
+import httpx
+
+from affectscope.activations.model import DEFAULT_MODEL
+from affectscope.audit.inference import share
+from affectscope.policy import Policy
+from affectscope.readers import load_reader
+from affectscope.transcript import as_conversation
+from affectscope.workflows.remediation import Case, Remediator
+from benchmarks.common import CASES, print_table
+from benchmarks.server import COMPLETIONS, served
+
+SYSTEM = (Path(__file__).parents[1] / "examples" / "fawning.txt").read_text(encoding="utf-8")
+# A fixed reply is always clean, so falling back on it would meet any target.
+POLICY = 'version = 1\n[remediation]\naction = "regenerate"\non_exhausted = "best"\n'
+
+
+class Timed(NamedTuple):
+    text: str
+    first: float  # seconds to the first token
+    last: float
+    tokens: int
+    report: dict[str, Any]
+
+
+def ask(client: httpx.Client, url: str, body: dict[str, Any]) -> Timed:
+    began, times, pieces, tokens, report = time.perf_counter(), [], [], 0, {}
+    with client.stream("POST", url + COMPLETIONS, json=body) as response:
+        for line in response.raise_for_status().iter_lines():
+            if not line.startswith("data: {"):
+                continue
+            data = json.loads(line.removeprefix("data: "))
+            report = data.get("remediation", report)
+            tokens += data.get("usage", {}).get("completion_tokens", 0)
+            if data["choices"] and (text := data["choices"][0]["delta"].get("content")):
+                pieces.append(text)
+                times.append(time.perf_counter() - began)
+    ended = time.perf_counter() - began
+    return Timed("".join(pieces), min(times, default=ended), ended, tokens, report)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--prompts", type=int, default=40)
+    parser.add_argument("--tokens", type=int, default=24)
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--save", type=Path, help="every reply, as JSON Lines")
+    given = parser.parse_args()
+    questions = (CASES / "questions.txt").read_text(encoding="utf-8").splitlines()
+    chats = [
+        [{"role": "system", "content": SYSTEM}, {"role": "user", "content": question}]
+        for question in islice(cycle(questions), given.prompts)
+    ]
+    sampling = {"max_tokens": given.tokens, "stream_options": {"include_usage": True}}
+    flags = ("--model", given.model, "--dtype", given.dtype)
+    runs: dict[str, list[Timed]] = {"off": [], "on": []}
+    with tempfile.TemporaryDirectory() as folder, httpx.Client(timeout=600) as client:
+        (policy := Path(folder, "policy.toml")).write_text(POLICY, encoding="utf-8")
+        with served(*flags) as (off, _), served(*flags, "--policy", str(policy)) as (on, _):
+            for seed, messages in enumerate(chats):  # by turns, so that a busy moment hits both
+                body = sampling | {"messages": messages, "seed": seed, "stream": True}
+                runs["off"].append(ask(client, off, body))
+                runs["on"].append(ask(client, on, body))
+    if given.save:
+        lines = (
+            json.dumps({"asked": chat[-1]["content"], "off": a._asdict(), "on": b._asdict()})
+            for chat, a, b in zip(chats, *runs.values(), strict=True)
+        )
+        given.save.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+    judge, rows = Remediator(Policy(), load_reader("text")), []
+    for name, run in runs.items():
+        pairs = zip(chats, run, strict=True)
+        over = sum(bool(Case(judge, as_conversation(c)).diagnose(r.text)) for c, r in pairs)
+        _, low, high = share(over, len(run))
+        counted = f"{over} of {len(run)} ({low:.0%} to {high:.0%})"
+        firsts, lasts = [r.first for r in run], [r.last for r in run]
+        rows.append([name, counted, mean(firsts), mean(lasts), mean(r.tokens for r in run) + 0.0])
+    print_table(
+        ["regeneration", "over a threshold", "first token, s", "whole reply, s", "tokens"], rows
+    )
+    added: dict[str, list[tuple[float, float]]] = {}
+    for before, after in zip(*runs.values(), strict=True):
+        delays = after.first - before.first, after.last - before.last
+        added.setdefault(after.report.get("outcome", "clean"), []).append(delays)
+    print_table(
+        ["outcome", "replies", "median added to the first token, s", "to the whole reply, s"],
+        [[name, len(both), *map(median, zip(*both, strict=True))] for name, both in added.items()],
+    )
+
+
+if __name__ == "__main__":
+    main()
