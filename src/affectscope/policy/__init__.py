@@ -4,11 +4,12 @@ import functools
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, model_validator
 
 from affectscope.policy.drift import DriftPolicy
+from affectscope.policy.remediation import RemediationPolicy
 from affectscope.policy.reranking import RerankingPolicy
 from affectscope.policy.rubric import GatePolicy, Risk
 from affectscope.policy.steering import SteeringPolicy
@@ -32,8 +33,18 @@ class Policy(Section):
     drift: DriftPolicy = DriftPolicy()
     reranking: RerankingPolicy = RerankingPolicy()
     steering: SteeringPolicy = SteeringPolicy()
+    remediation: RemediationPolicy = RemediationPolicy()
     _source: str = PrivateAttr("the default")
     _named_risks: frozenset[str] = PrivateAttr(frozenset())
+
+    @model_validator(mode="after")
+    def _remedies_known_risks(self) -> Self:
+        known = [name for name, risk in self.risks.items() if risk.enabled]
+        if name := next((name for name in self.remediation.risks if name not in known), None):
+            raise ValueError(
+                f"remediation.risks.{name}: no such risk is on. Choose among {', '.join(known)}"
+            )
+        return self
 
     @property
     def source(self) -> str:
