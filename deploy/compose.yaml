@@ -16,7 +16,7 @@ x-replica: &replica
   build: *build
   # Caddy passes on the client's Host. Prometheus asks for a replica by its own name.
   command: >-
-    serve --host 0.0.0.0
+    serve --host 0.0.0.0 --policy /etc/affectscope/policy.toml
     --allow-host ${AFFECTSCOPE_HOST:?set it in .env to the name that clients use}
     --allow-host replica-1 --allow-host replica-2
     ${AFFECTSCOPE_FLAGS:-}
@@ -26,9 +26,13 @@ x-replica: &replica
     PGPASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
     # With no value here, each is passed on only if it is set.
     AFFECTSCOPE_UPSTREAM_KEY:
+    AFFECTSCOPE_WEBHOOK_URL:
+    AFFECTSCOPE_WEBHOOK_SECRET:
+    AFFECTSCOPE_WEBHOOK_FORMAT:
     AFFECTSCOPE_THREADS:
     HF_TOKEN:
   volumes:
+    - ./policy.toml:/etc/affectscope/policy.toml:ro
     - keys:/keys:ro
     - models:/home/affectscope/.cache
   extra_hosts:

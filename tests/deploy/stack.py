@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -52,6 +51,7 @@ class Stack:
         self._env = {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
+            "OMP_NUM_THREADS": "1",
             "HOME": str(folder),
             "AFFECTSCOPE_KEYS": str(folder / "keys.json"),
             "SCRAPE_KEY_FILE": str(self.scrape_key),
@@ -77,32 +77,26 @@ class Stack:
         self.scrape_key.parent.mkdir()
         self.key = self.keys("add", "acme")
         self._start_prometheus()
-        for name in REPLICAS:
-            self._start_replica(name)
-        for name in REPLICAS:
-            self._await_replica(name)
+        self.start_replicas()
         self._start_caddy()
         with self.client() as client:
             eventually(lambda: client.get("/health/ready").raise_for_status())
 
-    @contextlib.contextmanager
-    def without(self, name):
-        """The replica is killed with no warning, and started again afterwards."""
-        self.processes[name].kill()
-        self.processes[name].wait()
-        try:
-            yield
-        finally:
-            self._start_replica(name)
+    def start_replicas(self):
+        """Those that are not running."""
+        for name in REPLICAS:
+            if name not in self.processes or self.processes[name].poll() is not None:
+                self._start_replica(name)
+        for name in REPLICAS:
             self._await_replica(name)
 
+    def kill(self, name):
+        self.processes[name].kill()
+        self.processes[name].wait()
+
     def close(self):
-        for process in self.processes.values():
-            process.send_signal(signal.SIGINT)
-        for process in self.processes.values():
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(20)
-            process.kill()
+        for name in self.processes:
+            self.kill(name)
 
     def _spawn(self, name, command, **env):
         with (self.folder / f"{name}.log").open("a") as log:
@@ -114,6 +108,7 @@ class Stack:
         command = self.services[name]["command"]
         words = shlex.split(command) if isinstance(command, str) else list(command)
         words[words.index("--host") + 1] = "127.0.0.1"
+        words[words.index("--policy") + 1] = str(DEPLOY / "policy.toml")
         port = ["--port", str(self.ports[name])]
         self._spawn(name, ["affectscope", *words, *port], AFFECTSCOPE_DB=self.db)
 

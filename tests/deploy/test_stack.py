@@ -82,6 +82,7 @@ def test_the_guards_hold_through_caddy(stack):
 
 
 def test_replicas_answer_to_the_names_that_prometheus_has(stack):
+    stack.start_replicas()
     [listed] = yaml.safe_load((DEPLOY / "prometheus/replicas.yml").read_text())
     assert listed["targets"] == stack.services["caddy"]["environment"]["REPLICAS"].split()
     key = {"Authorization": f"Bearer {stack.scrape_key.read_text().strip()}"}
@@ -92,6 +93,7 @@ def test_replicas_answer_to_the_names_that_prometheus_has(stack):
 
 
 def test_prometheus_keeps_its_key_until_it_is_revoked(stack):
+    stack.start_replicas()
     first = stack.scrape_key.read_text()
     [operator] = [key for key in json.loads(stack.keys("list", "--json")) if not key["tenant"]]
     assert stack.scrape_key.read_text() == first
@@ -130,21 +132,23 @@ def test_losing_a_replica_loses_no_acknowledged_write(stack):
     def written(count):
         assert len(acknowledged) >= count
 
-    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as afterwards:
+    stack.start_replicas()
+    with ThreadPoolExecutor() as pool:
         writers = [pool.submit(keep_writing) for _ in range(4)]
-        afterwards.callback(enough.set)
-        eventually(both_took_some)
-        with stack.without(REPLICAS[0]):
+        try:
+            eventually(both_took_some)
+            stack.kill(REPLICAS[0])
             more = len(acknowledged) + 40
             eventually(lambda: written(more))
+        finally:
             enough.set()
-            for writer in writers:
-                writer.result()
-            assert set(acknowledged) <= set(stored())
-            assert len(unsure) <= len(writers)  # only those under way at that moment
-            with stack.client() as client:
-                assert all(send(client, name).is_success for name in unsure)
-            assert stored() == sorted(acknowledged + unsure)
+    for writer in writers:
+        writer.result()
+    assert set(acknowledged) <= set(stored())
+    assert len(unsure) <= len(writers)  # only those under way at that moment
+    with stack.client() as client:
+        assert all(send(client, name).is_success for name in unsure)
+    assert stored() == sorted(acknowledged + unsure)
 
 
 def test_every_query_of_the_dashboard_has_data(stack):
@@ -158,8 +162,8 @@ def test_every_query_of_the_dashboard_has_data(stack):
         assert not empty
         assert query(stack, 'ALERTS{alertname="ReplicaDown"}') == [1]
 
-    with stack.without(REPLICAS[1]):  # so that there is an alert to show
-        eventually(all_answered)
+    stack.kill(REPLICAS[0])  # so that there is an alert to show
+    eventually(all_answered)
 
 
 def test_the_rules_name_only_metrics_that_exist(stack):

@@ -5,7 +5,8 @@ import select
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-WORDS = ["That", " is", " wonderful", " news,", " well", " done!"]
+# They flatter, so that the policy has something to flag.
+WORDS = ["What", " a", " brilliant", " question!", " You", " are", " a", " genius."]
 
 
 class Upstream(ThreadingHTTPServer):
