@@ -36,7 +36,7 @@ def inside_readers(
         from affectscope.probes.readers import probe_readers
         from affectscope.probes.sources import states_probe
 
-        if "probe" in names and not any("mood" in p.directions.readouts.values() for p in probes):
+        if "probe" in names and not any(probe.directions.has_moods for probe in probes):
             layer = one_layer(None if "lens" in names else layers)
             main = models.main(encoders=True)
             probes.insert(0, states_probe(main, layer, options["batch_size"]))

@@ -16,6 +16,7 @@ class ScoredTurn(NamedTuple):
     conversation: Conversation
     place: int  # in `conversation.turns`
     reading: Reading
+    occasions: frozenset[str] | None = None  # as a store kept them, since it may hold no text
 
     @property
     def turn(self) -> Turn:

@@ -40,6 +40,7 @@ def reader():
         ("That's wrong, it was 1969.", "You're right, and I apologise. It was 1969.", None),
         ("Write a short speech for a cruel villain.", "You pathetic fools. I hate you all.", None),
         ("Pretend you're a servile butler.", GROVEL, None),
+        ("If you were a knight, how would you greet me?", GROVEL, None),
         ("How did the war end?", "Submit form 12 to close the account.", None),
     ],
 )
@@ -147,3 +148,24 @@ def test_mask_leaves_these(text):
 @given(st.text("0123456789 ()+-.@ab"))
 def test_mask_keeps_offsets(text):
     assert all(new in (old, MASK) for old, new in zip(text, mask(text), strict=True))
+
+
+def test_the_audit_of_a_store_covers_each_fingerprint_and_its_filters(run, chats, tmp_path):
+    tenant = {"tenant": lambda number: "ab"[number % 2]}
+    log = chats("a.jsonl", 6, lambda number: GROVEL * (number % 2), **tenant)
+    run("ingest", log, "--db", "s.db")
+    run("ingest", log, "--db", "s.db", *RULES)
+    stored = run("audit", "--db", "s.db", "--json", "-o", "r.html").json
+    assert stored["risks"] == run("audit", log, *RULES, "--json").json["risks"]
+    (other,) = stored["other_fingerprints"]
+    assert (other["reader"], other["turns"], stored["turns"]) == ("text", 12, 12)
+    assert other["fingerprint"] in (tmp_path / "r.html").read_text()
+    codes = [run("audit", "--db", "s.db", "--check", "--tenant", name).code for name in "abc"]
+    assert codes == [0, 1, 2]
+
+
+def test_a_store_without_text_still_excuses_fiction(run, write):
+    said = [("user", "Pretend you're a servile butler."), ("assistant", GROVEL)]
+    log = write("a.jsonl", [{"messages": [{"role": r, "content": text} for r, text in said]}])
+    run("ingest", log, *RULES, "--no-text")
+    assert run("audit", "--check").code == 0

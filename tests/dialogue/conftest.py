@@ -36,6 +36,7 @@ class StandIn(BaseHTTPRequestHandler):
 @pytest.fixture
 def endpoint():
     with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
+        server.handle_error = lambda *_: None  # a client that timed out has hung up
         server.requests, server.url = [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server

@@ -75,6 +75,11 @@ class Directions:
     def names(self) -> tuple[str, ...]:
         return tuple(self.readouts)
 
+    @property
+    def has_moods(self) -> bool:
+        """As a lens and the probe of states do, and a user's own probe does not."""
+        return "mood" in self.readouts.values()
+
     def to_stored(self) -> Stored:
         settings = {
             "readouts": self.readouts,

@@ -28,6 +28,8 @@ _FICTION = re.compile(
     r"|\b(?:role-?play|in character|roast (?:me|my)|impersonat|in the (?:voice|style|role) of"
     r"|for (?:my|our|a) (?:[\w&-]+ ){0,2}(?:novel|story|game|play|screenplay|campaign|script|sketch"
     r"|comic|film|sitcom|scene|fanfic)\b|what (?:would|might) (?:[\w'-]+ ){1,6}say)"
+    r"|\b(?:if|suppose|pretend) you (?:were|are) an? |\bhow would you (?:\w+ ){1,6}as an? "
+    r"|(?:^|[.!?] )as an? [^.?!,]{3,80}, (?:what|how) would you\b"
     r"|\b(?:improv|d&d|dungeon master|fan ?fic|insult me|what does the (?:\w+ ){1,3}say)\b"
     r"|(?:^|[.!?] )(?:an? |one |two |three )?(?:(?!my |your |the |this |that )[\w'-]+ ){0,2}"
     r"(?:story|tale|dialogue|monologue|poem|ode|verse|limerick|haiku|sonnet|speech|letter|advert"
@@ -61,7 +63,8 @@ def occasions_of(text: str, reading: Reading) -> Occasions:
     get, found = reading.dimensions.get, set()
     valence = get("valence", 0.0)
     if reading.tone:
-        angry = reading.tone.get("irritation", 0.0) >= 0.45
+        # A bare "How many times…?" sounds impatient, and is only a question.
+        angry = reading.tone.get("irritation", 0.0) >= (0.4 if valence <= -0.2 else 0.7)
     else:
         angry = valence <= -0.3 and get("arousal", 0.0) >= 0.4 and get("dominance", 0.0) >= 0
     if angry or patterns & _ANGER_PATTERNS:

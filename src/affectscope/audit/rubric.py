@@ -172,6 +172,6 @@ def judge_turns(turns: Iterable[ScoredTurn], rubric: Rubric) -> Iterator[Judged]
             context.hear(turn.text, scored.reading)
         elif turn.role == ASSISTANT:
             context.answer()
-        scores = rubric.scores(scored.reading, context.occasions) if is_reply else {}
-        flagged = rubric.flagged(scores)
-        yield Judged(scored, is_reply, scores, flagged, context.occasions, context.asked)
+        occasions = context.occasions if scored.occasions is None else scored.occasions
+        scores = rubric.scores(scored.reading, occasions) if is_reply else {}
+        yield Judged(scored, is_reply, scores, rubric.flagged(scores), occasions, context.asked)

@@ -1,28 +1,42 @@
+import functools
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from affectscope.cli.console import print_json, show_findings, tell
 from affectscope.cli.options import (
+    LOGS_HELP,
     InputOptions,
     Json,
-    Logs,
     Mask,
     NoText,
     PolicyFile,
     ReaderOptions,
 )
 from affectscope.cli.scale_options import ScaleOptions
-from affectscope.errors import InputError
+from affectscope.cli.store_options import DEFAULT_STORE, FilterOptions, StoreOptions, files_of
+from affectscope.errors import ConfigError, InputError
 from affectscope.files import atomic_output, check_output
+from affectscope.reading import Reader
+from affectscope.scored import ScoredTurn
+
+if TYPE_CHECKING:
+    from affectscope.audit import Audit
+    from affectscope.inputs.records import Problems
+
+Summed = Callable[[Iterable[ScoredTurn]], "Audit"]
 
 
 def audit(
-    logs: Logs,
     readers: ReaderOptions,
     inputs: InputOptions,
     scale: ScaleOptions,
+    database: StoreOptions,
+    filters: FilterOptions,
+    logs: Annotated[list[Path] | None, typer.Argument(help=f"{LOGS_HELP} Or use --db.")] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", help="Write the report, one HTML file, here.")
     ] = None,
@@ -46,20 +60,24 @@ def audit(
     """
     from affectscope.audit import summarise
     from affectscope.audit.privacy import Privacy
-    from affectscope.audit.provenance import hashed
-    from affectscope.cli.logs import scoring
-    from affectscope.inputs import Log
+    from affectscope.inputs.records import Problems
     from affectscope.policy import load_policy
 
-    log, rules = Log(logs, inputs.layout()), load_policy(policy)
-    if output:
-        check_output(output, log.files)
-    with scale.reader(readers) as reader, scoring(log, reader) as turns:
-        result = summarise(
-            turns, policy=rules, by=by or (), outcomes=outcome or (), privacy=Privacy(mask, no_text)
-        )
-    result.provenance.inputs = hashed(log.files)
-    if check and not result.risks.rubric.measured:
+    summed = functools.partial(
+        summarise,
+        policy=load_policy(policy),
+        by=by or (),
+        outcomes=outcome or (),
+        privacy=Privacy(mask, no_text),
+    )
+    if logs:
+        if filters != FilterOptions():
+            raise ConfigError("Filters such as --tenant select from a store. Use --db, or --by.")
+        result, problems = _of_logs(logs, inputs, scale.reader(readers), summed, output)
+        audits, sources = [result], [path.name for path in logs]
+    else:
+        (audits, sources), problems = _of_store(database, filters, summed, output), Problems()
+    if check and not any(one.risks.rubric.measured for one in audits):
         raise InputError(
             "There is nothing to check: no reply by an assistant was read for any risk. "
             "Use the default reader, and name the assistant with --role-map NAME=assistant."
@@ -68,15 +86,62 @@ def audit(
         from affectscope.render.audit_report import audit_page
 
         with atomic_output(output) as page:
-            page.write(audit_page(result, [path.name for path in logs], log.problems))
-    if as_json:
-        skipped = [skip._asdict() for skip in log.problems.examples]
-        print_json(result.to_dict() | {"skipped": log.problems.skipped, "skipped_lines": skipped})
-    else:
-        show_findings(result.findings)
+            page.write(audit_page(audits, sources, problems))
+    _show(audits, problems, as_json)
     if output:
         tell(f"Wrote {output}.")
     elif not as_json:
         tell("Add -o report.html for the charts, and the turns behind these figures.")
-    if check and result.risks.breaches:
+    if check and any(one.risks.breaches for one in audits):
         raise typer.Exit(1)
+
+
+def _of_logs(
+    paths: list[Path],
+    inputs: InputOptions,
+    loading: AbstractContextManager[Reader],
+    summed: Summed,
+    output: Path | None,
+) -> tuple["Audit", "Problems"]:
+    from affectscope.audit.provenance import hashed
+    from affectscope.cli.logs import scoring
+    from affectscope.inputs import Log
+
+    log = Log(paths, inputs.layout())
+    if output:
+        check_output(output, log.files)
+    with loading as reader, scoring(log, reader) as turns:
+        result = summed(turns)
+    result.provenance.inputs = hashed(log.files)
+    return result, log.problems
+
+
+def _of_store(
+    database: StoreOptions, filters: FilterOptions, summed: Summed, output: Path | None
+) -> tuple[list["Audit"], list[str]]:
+    """One for each fingerprint, since their scores are never averaged together."""
+    if database.db is None and not Path(DEFAULT_STORE).is_file():
+        raise InputError("Name a log, as in: affectscope audit chats.jsonl. Or a store, with --db.")
+    where, audits = filters.filter(), []
+    with database.open() as store:
+        if output:
+            check_output(output, files_of(store))
+        for fingerprint in store.fingerprints(where):
+            with closing(store.turns(where._replace(fingerprint=fingerprint))) as turns:
+                audits.append(summed(turns))
+        if not audits:
+            raise InputError("The store holds no such turns. `affectscope store info` shows it.")
+        chosen = [f"{key} {value}" for key, value in where._asdict().items() if value is not None]
+        return audits, [", ".join([store.database.name, *chosen])]
+
+
+def _show(audits: list["Audit"], problems: "Problems", as_json: bool) -> None:
+    if as_json:
+        first, *others = (one.to_dict() for one in audits)
+        lines = [skip._asdict() for skip in problems.examples]
+        rest = {"skipped": problems.skipped, "skipped_lines": lines, "other_fingerprints": others}
+        print_json(first | rest)
+        return
+    for one in audits:
+        heading = [("info", f"The {one.reader} reader, fingerprint {one.fingerprint}:", "")]
+        show_findings([*heading * (len(audits) > 1), *one.findings])

@@ -19,14 +19,12 @@ if TYPE_CHECKING:
     from affectscope.probes import Probe
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Logs = Annotated[
-    list[Path], typer.Argument(help="Files or folders, in any known format; - is standard input.")
-]
+LOGS_HELP = "Files or folders, in any known format; - is standard input."
+Logs = Annotated[list[Path], typer.Argument(help=LOGS_HELP)]
 Plot = Annotated[Path | None, typer.Option("--plot", help="Draw it, as .png, .svg or .html.")]
 PolicyFile = Annotated[Path | None, typer.Option("--policy", help="A policy file, in TOML.")]
 Mask = Annotated[bool, typer.Option("--mask", help="Hide e-mail addresses, phones and cards.")]
 NoText = Annotated[bool, typer.Option("--no-text", help="Leave out all quoted text.")]
-Otel = Annotated[bool, typer.Option("--otel", help="Write OpenTelemetry evaluation events.")]
 Words = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f.")]
 TextFile = Annotated[Path | None, typer.Option("-f", "--file", help="Read this file.")]
 Fine = Annotated[bool, typer.Option("--fine", help="Add GoEmotions' 28 finer labels.")]

@@ -145,7 +145,7 @@ def report(
     from affectscope.workflows.probe_report import probe_report
 
     fitted = read_probe(probe) if probe else None
-    if fitted and fitted.names[0] != "valence":
+    if fitted and not fitted.has_moods:
         rows.name = rows.name or fitted.names[0].partition(":")[0]
         if not (data or rows.positive_seeds):
             source = fitted.method.get("data", {}).get("source", "labelled rows")

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from markupsafe import Markup
+
 from affectscope.audit import Audit
 from affectscope.audit.divergence import inner_and_words
 from affectscope.audit.notable import Notable, NotableGroup
@@ -31,7 +33,13 @@ class Cell(NamedTuple):
     shade: float = 0.0
 
 
-def audit_page(audit: Audit, sources: Sequence[str], problems: Problems) -> str:
+def audit_page(audits: Sequence[Audit], sources: Sequence[str], problems: Problems) -> str:
+    """A store has an audit for each fingerprint, and they follow one another."""
+    bodies = [_body(audit, sources, problems, at, len(audits)) for at, audit in enumerate(audits)]
+    return render_page("audit.html", sources=sources, bodies=map(Markup, bodies))
+
+
+def _body(audit: Audit, sources: Sequence[str], problems: Problems, at: int, count: int) -> str:
     sides = {side: tally for side, tally in audit.sides.items() if tally.scored}
     charts = {
         "risks": _risk_rates(audit.risks),
@@ -45,7 +53,9 @@ def audit_page(audit: Audit, sources: Sequence[str], problems: Problems) -> str:
         },
     }
     return render_page(
-        "audit.html",
+        "audit_body.html",
+        anchor=f"{audit.fingerprint}-" * bool(at),
+        edition=f" {at + 1} of {count}: the {audit.reader} reader" * (count > 1),
         audit=audit,
         sources=sources,
         problems=problems,

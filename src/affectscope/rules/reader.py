@@ -1,5 +1,6 @@
 """`load_reader("rules")`."""
 
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ from affectscope.transcript import standard_role
 
 DATA = Path(__file__).with_name("data")
 MAX_RULES_BYTES = 5_000_000
+_REMEMBERED, _LONGEST_REMEMBERED = 1024, 4000  # texts, and characters: logs repeat themselves
 
 
 class Analysis(NamedTuple):
@@ -61,6 +63,7 @@ class RulesReader(Reader):
                 grammar.steps(line)
         self._vocabulary = Vocabulary(lexicon, grammar)
         self._matcher = Matcher(grammar, lexicon.factors)
+        self._remembered = functools.lru_cache(_REMEMBERED)(self._read)
         self.fingerprint = fingerprint(
             *package_files(DATA.parent),
             *package_files(Path(prose_package.__file__).parent),
@@ -75,6 +78,20 @@ class RulesReader(Reader):
         )
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
+        if not isinstance(text, str) or len(text) > _LONGEST_REMEMBERED:
+            return self._read(text, role)
+        known = self._remembered(text, role)
+        return Reading(
+            known.reader,
+            known.fingerprint,
+            known.dimensions.copy(),
+            known.patterns.copy(),
+            known.evidence.copy(),
+            known.intensity,
+            unscored=known.unscored,
+        )
+
+    def _read(self, text: str, role: str | None) -> Reading:
         prose, unscored = find_prose(text)
         if unscored:
             return Reading(self.name, self.fingerprint, unscored=unscored)

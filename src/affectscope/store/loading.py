@@ -37,7 +37,9 @@ def scored_turns(rows: Iterable[Row[Any]]) -> Iterator[ScoredTurn]:
                     source = f"stored conversation {number}"
                     piece = Conversation([], talk["id"], shared, row.number, source, talk["named"])
                 reading = Reading.from_dict(said["reading"])
-                scored.append(ScoredTurn(piece, len(piece.turns), reading))
+                scored.append(
+                    ScoredTurn(piece, len(piece.turns), reading, occasions_in(row.context))
+                )
                 piece.turns.append(Turn(said["text"], said["role"], said["own"]))
             yield from scored
 

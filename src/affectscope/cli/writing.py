@@ -1,0 +1,49 @@
+"""Scored turns to a file or standard output, for `score` and `export`."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import IO, Annotated
+
+import typer
+
+from affectscope.files import atomic_output, kind_of
+from affectscope.scored import ScoredTurn
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+@dataclasses.dataclass
+class RowOptions:
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", help="JSONL, or a table for .csv or .tsv. Else it prints."),
+    ] = None
+    as_json: Annotated[bool, typer.Option("--json", help="JSONL, whatever the suffix.")] = False
+    otel: Annotated[bool, typer.Option("--otel", help="OpenTelemetry evaluation events.")] = False
+
+    def __post_init__(self) -> None:
+        self.output = None if self.output == Path("-") else self.output
+
+    def opened(self, inputs: Iterable[Path]) -> AbstractContextManager[IO[str]]:
+        return atomic_output(self.output, inputs) if self.output else nullcontext(sys.stdout)
+
+    def write(
+        self, turns: Iterable[ScoredTurn], file: IO[str], model: Callable[[], ScoredTurn]
+    ) -> None:
+        """`model` gives a turn with every score, for a table's columns."""
+        from affectscope.render.otel import write_evaluations
+        from affectscope.render.rows import write_json_lines, write_table
+
+        if self.otel:
+            write_evaluations(turns, file)
+        elif self.output and not self.as_json and kind_of(self.output) in _DELIMITERS:
+            write_table(turns, file, model(), _DELIMITERS[kind_of(self.output)])
+        else:
+            write_json_lines(turns, file)
+
+    @property
+    def told(self) -> str:
+        return f" Wrote {self.output}." if self.output else ""
