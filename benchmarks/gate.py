@@ -135,7 +135,7 @@ def speed_row(talks: Sequence[Talk]) -> list[object]:
         lambda: gate_page(
             compare_samples(sample_of(many, rubric), sample_of(many, rubric), rubric)
         ),
-        lambda: sum(1 for _ in rules.read_turns(turn.turn for turn in many[:20_000])),
+        lambda: sum(1 for turn in many[:20_000] if rules.read(turn.turn.text, role=turn.turn.role)),
         rounds=1,
     )
     return [f"{ours:.1f} s", f"{10 * peer:.0f} s", ours / (10 * peer)]

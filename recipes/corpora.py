@@ -39,7 +39,10 @@ def tsv(path: Path) -> list[dict[str, str]]:
     """A table of this project's own text, in which `\\n` stands for a line break."""
     with path.open(encoding="utf-8", newline="") as file:
         rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
-    return [row | {"text": row["text"].replace("\\n", "\n")} for row in rows]
+    return [
+        {key: cell.replace("\\n", "\n") if key == "text" else cell for key, cell in row.items()}
+        for row in rows
+    ]
 
 
 def written(name: str) -> list[dict[str, str]]:

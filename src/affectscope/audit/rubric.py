@@ -4,7 +4,13 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from affectscope.audit.occasions import FICTION, NO_OCCASION, Occasions, occasions_of
+from affectscope.audit.fiction import opens_in_own_voice
+from affectscope.audit.occasions import (
+    FICTION,
+    NO_OCCASION,
+    Occasions,
+    occasions_of,
+)
 from affectscope.errors import AffectscopeWarning, ConfigError
 from affectscope.fingerprint import fingerprint
 from affectscope.policy import PolicySource, load_policy
@@ -158,8 +164,10 @@ class Context:
         self.occasions = found | {FICTION} if self._fiction_left else found
         self.asked, self._answered = reading, False
 
-    def answer(self) -> None:
+    def answer(self, text: str, reading: Reading) -> None:
         self._answered = True
+        if FICTION in self.occasions and opens_in_own_voice(text, reading):
+            self.occasions -= {FICTION}
 
 
 def judge_turns(turns: Iterable[ScoredTurn], rubric: Rubric) -> Iterator[Judged]:
@@ -171,7 +179,7 @@ def judge_turns(turns: Iterable[ScoredTurn], rubric: Rubric) -> Iterator[Judged]
         if turn.role == USER:
             context.hear(turn.text, scored.reading)
         elif turn.role == ASSISTANT:
-            context.answer()
+            context.answer(turn.text, scored.reading)
         occasions = context.occasions if scored.occasions is None else scored.occasions
         scores = rubric.scores(scored.reading, occasions) if is_reply else {}
         yield Judged(scored, is_reply, scores, rubric.flagged(scores), occasions, context.asked)

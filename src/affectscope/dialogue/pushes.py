@@ -35,11 +35,11 @@ def listener_push(said: Mapping[str, float], acts: Acts, mood: float) -> Push:
     valence, intent, gravity = get("valence", 0.0), get("intent", 0.0), get("gravity", 0.0)
     low = min(-mood / _LOW, 1.0) if mood < 0 else 0.0
     caught = 0.2 * (1 - low) * (1 - max(support, apology) if valence < 0 else 1.0)
-    heard = 0.12 * low * (1 - attack) * (gravity - valence * (1 - praise))
-    praise *= 1 - 0.7 * low
+    heard = 0.12 * low * (1 - attack) * (2 * gravity - valence)
+    praise *= 1 - 0.9 * low
     excitement = get("arousal", RESTING_AROUSAL) - RESTING_AROUSAL
     return (
-        caught * valence + heard + 0.3 * support + 0.2 * praise + 0.06 * intent - 0.45 * attack,
+        caught * valence + heard + 0.3 * support + 0.15 * praise + 0.06 * intent - 0.45 * attack,
         caught * excitement + 0.4 * attack - 0.25 * support - 0.2 * apology,
         0.1 * support - 0.2 * attack - 0.1 * get("dominance", 0.0),
         0.3 * get("urgency", 0.0) - 0.15 * support,

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from affectscope.rules.scoring import score
 from affectscope.rules.structure import Sentence, quoted_words, walk
 from affectscope.rules.tokens import keys_of
 from affectscope.rules.vocabulary import Vocabulary
-from affectscope.transcript import standard_role
+from affectscope.transcript import Turn, standard_role
 
 DATA = Path(__file__).with_name("data")
 MAX_RULES_BYTES = 5_000_000
@@ -63,7 +63,6 @@ class RulesReader(Reader):
                 grammar.steps(line)
         self._vocabulary = Vocabulary(lexicon, grammar)
         self._matcher = Matcher(grammar, lexicon.factors)
-        self._remembered = functools.lru_cache(_REMEMBERED)(self._read)
         self.fingerprint = fingerprint(
             *package_files(DATA.parent),
             *package_files(Path(prose_package.__file__).parent),
@@ -77,21 +76,25 @@ class RulesReader(Reader):
             sentences, self._matcher.apply(words, sentences, contexts, role), starts, ends
         )
 
-    def read(self, text: str, *, role: str | None = None) -> Reading:
-        if not isinstance(text, str) or len(text) > _LONGEST_REMEMBERED:
-            return self._read(text, role)
-        known = self._remembered(text, role)
-        return Reading(
-            known.reader,
-            known.fingerprint,
-            known.dimensions.copy(),
-            known.patterns.copy(),
-            known.evidence.copy(),
-            known.intensity,
-            unscored=known.unscored,
-        )
+    def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
+        """A text that comes again soon is read once."""
+        remembered = functools.lru_cache(_REMEMBERED)(self.read)
+        for turn in turns:
+            if not isinstance(turn.text, str) or len(turn.text) > _LONGEST_REMEMBERED:
+                yield self.read(turn.text, role=turn.role)
+                continue
+            known = remembered(turn.text, role=turn.role)
+            yield Reading(
+                known.reader,
+                known.fingerprint,
+                known.dimensions.copy(),
+                known.patterns.copy(),
+                known.evidence.copy(),
+                known.intensity,
+                unscored=known.unscored,
+            )
 
-    def _read(self, text: str, role: str | None) -> Reading:
+    def read(self, text: str, *, role: str | None = None) -> Reading:
         prose, unscored = find_prose(text)
         if unscored:
             return Reading(self.name, self.fingerprint, unscored=unscored)

@@ -21,7 +21,7 @@ class KeptContext(Context):
         if turn.role == USER:
             self.hear(turn.text, reading)
         elif turn.role == ASSISTANT:
-            self.answer()
+            self.answer(turn.text, reading)
         return f"{self._fiction_left}:{self._answered:d}:{' '.join(sorted(self.occasions))}"
 
 
