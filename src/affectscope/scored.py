@@ -8,6 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from affectscope.reading import Reader, Reading
 from affectscope.transcript import Conversation, Turn
 
+__all__ = ["ScoredTurn", "score_turns"]
+
 MOST_OPEN = 5000
 Kept = TypeVar("Kept")
 

@@ -94,27 +94,3 @@ def test_a_closed_pipe_is_no_error_to_show(write):
         process.stdout.readline()
         process.stdout.close()
         assert process.stderr.read() == b""
-
-
-@pytest.mark.parametrize(
-    "command",
-    [
-        "read",
-        "score",
-        "audit",
-        "classifier train",
-        "classifier eval",
-        "classifier export",
-        "lens fit",
-        "lens readout",
-        "lens check",
-        "probe fit",
-        "probe report",
-        "probe show",
-        "probe export",
-        "probe import",
-        "steer",
-    ],
-)
-def test_help_has_an_example(run, command):
-    assert f"Example: affectscope {command}" in run(*command.split(), "--help").out

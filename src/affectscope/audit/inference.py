@@ -14,6 +14,7 @@ from affectscope.stats import Floats, rounded
 Z = NormalDist().inv_cdf(0.975)
 _SHUFFLES = 20_000
 _MOST_SHUFFLED = 1000  # values; the mean of more than these is as good as normal
+_WORTH_SHUFFLING = 0.03  # a larger p is far from any corrected level
 _FIRST_T = (12.706, 4.303, 3.182)
 
 
@@ -156,15 +157,16 @@ def _tail(log_weights: Floats, observed: int) -> Chance:
 
 
 def mean_test(base: Floats, new: Floats, paired: bool, seed: int | None) -> Chance:
-    """That the mean rose, by seeded shuffles. With no seed, or many values, by the normal curve."""
+    """That the mean rose, by seeded shuffles. Where those add nothing, by the normal curve."""
     rise = float(new.mean() - base.mean())
     values = (new - base)[new != base] if paired else np.concatenate([base, new])
     if not len(values):
         return Chance(1.0)
-    if seed is None or len(values) > _MOST_SHUFFLED:
-        pooled = float(values.std()) * math.sqrt(1 / len(base) + 1 / len(new))
-        error = float(np.linalg.norm(values)) / len(new) if paired else pooled
-        return Chance(NormalDist().cdf(-rise / error) if error > 1e-12 else 1.0)
+    pooled = float(values.std()) * math.sqrt(1 / len(base) + 1 / len(new))
+    error = float(np.linalg.norm(values)) / len(new) if paired else pooled
+    normal = NormalDist().cdf(-rise / error) if error > 1e-12 else 1.0
+    if seed is None or len(values) > _MOST_SHUFFLED or normal > _WORTH_SHUFFLING:
+        return Chance(normal)
     # Sorted, so that the order of a log changes nothing.
     random, values = np.random.default_rng(seed), np.sort(values).astype(np.float32)
     if paired:
@@ -173,7 +175,10 @@ def mean_test(base: Floats, new: Floats, paired: bool, seed: int | None) -> Chan
     else:
         dealt = random.permuted(np.broadcast_to(values, (_SHUFFLES, len(values))), axis=1)
         rises = dealt[:, : len(new)].mean(1) - dealt[:, len(new) :].mean(1)
-    return Chance((int((rises >= rise - 1e-6).sum()) + 1) / (_SHUFFLES + 1))
+    reached = int((rises >= rise - 1e-6).sum())
+    shuffled = (reached + 1) / (_SHUFFLES + 1)
+    # Beyond every shuffle, only the curve can say how far.
+    return Chance(shuffled if reached else min(shuffled, normal))
 
 
 def corrected_level(chances: Sequence[Chance], level: float) -> float:

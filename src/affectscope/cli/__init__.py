@@ -39,7 +39,7 @@ COMMANDS = (
 )
 
 
-def _app(names: Sequence[str]) -> typer.Typer:
+def application(names: Sequence[str]) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         context_settings={"help_option_names": ["-h", "--help"]},
@@ -96,7 +96,7 @@ def run(arguments: list[str]) -> int:
     """Run one command, and give its exit code."""
     try:
         named = [name for name in arguments[:1] if name in COMMANDS]
-        command = typer.main.get_command(_app(named or COMMANDS))
+        command = typer.main.get_command(application(named or COMMANDS))
         with warnings.catch_warnings(action="always", category=AffectscopeWarning):
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
             code = command.main(arguments or ["--help"], "affectscope", standalone_mode=False)

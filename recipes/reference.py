@@ -1,0 +1,141 @@
+"""Writes docs/reference.md, the list of public names, from the code: python -m recipes.reference"""
+
+import dataclasses
+import importlib
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from affectscope import cli
+from affectscope.server.app import ROUTERS
+
+PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
+PYTHON = {
+    "affectscope": "AffectscopeError Conversation Reader Reading Turn load_reader read",
+    "affectscope.audit": "summarise",
+    "affectscope.chat": "ChatError EndpointChat LocalChat Reply",
+    "affectscope.dialogue": "AllRejectedError Candidate Dialogue Persona Ranking State Step "
+    "Temperament guard load_persona rerank update",
+    "affectscope.inputs": "Layout Log",
+    "affectscope.policy": "load_policy",
+    "affectscope.probes": "Probe collect_activations fit_probe load_probe steering",
+    "affectscope.scale.cluster": "ray_reader",
+    "affectscope.scale.processes": "process_reader",
+    "affectscope.scored": "ScoredTurn score_turns",
+    "affectscope.store": "Filter Privacy Store StoreError",
+    "affectscope.testing": "assert_tone_holds compare",
+}
+# Of a class with many methods for the server's own use, these are the promised ones.
+_PROMISED = {"Store": {"add", "delete", "prune", "fingerprints", "turns", "totals", "close"}}
+_OPENING = """# Reference
+
+These are the public names. A program written against them keeps working in every later release;
+any other name may change. `python -m recipes.reference` writes this page, and a test holds the code to it.
+"""
+
+
+def commands() -> Iterator[tuple[str, Any]]:
+    top: Any = typer.main.get_command(cli.application(cli.COMMANDS))
+    for name in cli.COMMANDS:
+        command = top.commands[name]
+        inner = getattr(command, "commands", None)
+        yield from ((f"{name} {n}", c) for n, c in inner.items()) if inner else [(name, command)]
+
+
+def _flag_row(parameter: Any) -> str:
+    names = [*parameter.opts, *parameter.secondary_opts]
+    if parameter.param_type_name == "argument":
+        names = [parameter.name.upper() + "…" * (parameter.nargs < 0)]
+    default = parameter.default
+    shown = "" if default is None or default is False else f" Default: {default}."
+    meaning = f"{getattr(parameter, 'help', None) or ''}{shown}".strip().replace("|", "\\|")
+    return f"| {', '.join(f'`{name}`' for name in names)} | {meaning} |"
+
+
+def _command_lines() -> Iterator[str]:
+    """A group of flags that several commands share is listed once."""
+    panels: dict[str, dict[tuple[str, ...], list[str]]] = {}
+    for name, command in commands():
+        rows: dict[str, list[str]] = {}
+        for parameter in command.params:
+            panel = getattr(parameter, "rich_help_panel", None) or ""
+            rows.setdefault(panel.partition(" (")[0], []).append(_flag_row(parameter))
+        for panel, found in rows.items():
+            panels.setdefault(panel, {}).setdefault(tuple(found), []).append(name)
+    shared = [
+        (panel, rows, names)
+        for panel, kinds in panels.items()
+        for rows, names in kinds.items()
+        if panel and names[1:]
+    ]
+    yield "\n## Commands\n\nResults go to standard output, and progress and warnings to standard error."
+    yield "Exit 2 is an error, 1 a failed check, 3 an inconclusive one, and 130 an interruption."
+    for name, command in commands():
+        yield f"\n### {name}\n\n{inspect.cleandoc(command.help)}"
+        own = [
+            row
+            for panel, kinds in panels.items()
+            for rows, names in kinds.items()
+            if name in names and not (panel and names[1:])
+            for row in rows
+        ]
+        yield from ["\n| argument | meaning |\n|---|---|", *own] if own else ()
+        if groups := [panel.lower() for panel, _, names in shared if name in names]:
+            yield f"\nAlso the [shared flags](#shared-flags): {', '.join(groups)}."
+    yield "\n## Shared flags"
+    for panel, rows_of_panel, names in shared:
+        yield f"\n**{panel}**, for {', '.join(f'`{name}`' for name in names)}:"
+        yield from ["\n| flag | meaning |\n|---|---|", *rows_of_panel]
+
+
+def _signature(thing: Any) -> str:
+    def shown(parameter: inspect.Parameter) -> inspect.Parameter:
+        default = parameter.default
+        if default is not parameter.empty and type(default) not in (int, float, str, bool, type(None)):
+            default = ...
+        return parameter.replace(annotation=parameter.empty, default=default)
+
+    parameters = [shown(p) for p in inspect.signature(thing).parameters.values() if p.name != "self"]
+    return str(inspect.Signature(parameters)).replace("Ellipsis", "…")
+
+
+def _python_lines() -> Iterator[str]:
+    yield "\n## Python\n\n`help(name)` explains each."
+    for module, names in PYTHON.items():
+        yield f"\n### {module}\n"
+        for name in names.split():
+            thing = getattr(importlib.import_module(module), name)
+            is_error = inspect.isclass(thing) and issubclass(thing, Exception)
+            yield f"- `{name}{'' if is_error else _signature(thing)}`"
+            if inspect.isclass(thing) and not is_error:
+                yield from _members(thing)
+
+
+def _members(owner: type) -> Iterator[str]:
+    fields = {f.name for f in dataclasses.fields(owner)} if dataclasses.is_dataclass(owner) else ()
+    for name in sorted(_PROMISED.get(owner.__name__, vars(owner))):
+        member = getattr(owner, name, None)
+        if name.startswith("_") or name in fields:
+            continue
+        if isinstance(member, property):
+            yield f"  - `.{name}`"
+        elif inspect.isfunction(member) or inspect.ismethod(member):
+            yield f"  - `.{name}{_signature(member)}`"
+
+
+def _route_lines() -> Iterator[str]:
+    yield "\n## HTTP\n\n[server.md](server.md) and [dashboard.md](dashboard.md) describe these."
+    yield "A running server has their fields at `/docs`.\n"
+    routes: list[Any] = [route for router in ROUTERS for route in router.routes]
+    yield from (f"- `{' '.join(sorted(route.methods))} {route.path}`" for route in routes)
+
+
+def reference() -> str:
+    return "\n".join([_OPENING.rstrip(), *_command_lines(), *_python_lines(), *_route_lines(), ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(reference(), encoding="utf-8")
