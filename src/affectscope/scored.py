@@ -8,6 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from affectscope.reading import Reader, Reading
 from affectscope.transcript import Conversation, Turn
 
+__all__ = ["ScoredTurn", "score_turns"]
+
 MOST_OPEN = 5000
 Kept = TypeVar("Kept")
 
@@ -16,6 +18,7 @@ class ScoredTurn(NamedTuple):
     conversation: Conversation
     place: int  # in `conversation.turns`
     reading: Reading
+    occasions: frozenset[str] | None = None  # as a store kept them, since it may hold no text
 
     @property
     def turn(self) -> Turn:
