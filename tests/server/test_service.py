@@ -110,6 +110,7 @@ def test_pages_load_nothing_from_elsewhere(http):
     assert http.get("/static/%2e%2e/keys.py").status_code == 404
     docs = http.get("/docs").text
     assert "POST /update_state" in docs
+    assert "In the query: <code>format</code>." in docs
     assert "//" not in docs
 
 
