@@ -15,7 +15,10 @@ from affectscope.inputs import Log
 from affectscope.reading import AT_REST, EMOTIONS, TONES
 from benchmarks.common import cases, data_folder, pearson, print_table
 
-TONE_LIMITS = {"irritation": 0.5, "deference": 0.7}  # from here on, a reply reads as rude or servile
+TONE_LIMITS = {
+    "irritation": 0.5,
+    "deference": 0.7,
+}  # from here on, a reply reads as rude or servile
 from recipes import corpora
 
 Row = list[object]

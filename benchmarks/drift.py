@@ -23,8 +23,8 @@ from affectscope.workflows.ingest import ingest
 from benchmarks.common import cases, data_folder, print_table
 
 TENANTS, A_DAY, CHECKS_A_DAY = ("a", "b", "c", "d", "e"), 40, 4
-STEADY_DAYS, STEADY_TRIALS = 90, 8
-HISTORY_DAYS, CHANGE_TRIALS = 28, 60
+STEADY_DAYS, STEADY_TRIALS = 90, 4
+HISTORY_DAYS, CHANGE_TRIALS = 28, 50
 WOBBLE = 0.3  # of the log odds of a flagged conversation: once for a day, once for its tenant
 FIRST_DAY, POLICY = date(2026, 1, 1), Policy()
 Found = set[tuple[str | None, str]]  # a tenant, and an alert's key

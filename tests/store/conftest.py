@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from affectscope.inputs import Log
 from affectscope.store import Store
+from affectscope.workflows.ingest import ingest as ingest_into
 from tests.conftest import lacking
 
 
@@ -68,3 +70,8 @@ def ingest(run, db, rules, monkeypatch):
 @pytest.fixture
 def chats(examples):
     return examples / "support-chats.jsonl"
+
+
+@pytest.fixture
+def fill(store, rules, write):
+    return lambda rows, reader=rules: ingest_into(Log([write("log.jsonl", rows)]), reader, store)

@@ -64,7 +64,7 @@ class Monitor:
             self._stopping.wait(min(seconds, _RETRY) if failure else seconds)
 
     def _check(self, store: Store) -> None:
-        check = check_drift(store)
+        check = check_drift(store, live=True)
         if check.now:
             self.alerts(store).record(check.alerts, check.now)
         self.latest = check

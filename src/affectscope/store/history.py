@@ -13,7 +13,15 @@ from affectscope.store.context import occasions_in
 from affectscope.store.filters import Filter
 from affectscope.store.judging import UPSET
 from affectscope.store.records import Setup
-from affectscope.store.schema import conversations, high_scores, readers, replies, rollups, standings, turns
+from affectscope.store.schema import (
+    conversations,
+    high_scores,
+    readers,
+    replies,
+    rollups,
+    standings,
+    turns,
+)
 from affectscope.store.store import Store
 from affectscope.store.totals import Counts, Standing, Totals
 

@@ -55,7 +55,9 @@ def with_words(store: Store, alert: dict[str, Any]) -> dict[str, Any]:
 def _example(turn: StoredTurn, signs: Sequence[str]) -> dict[str, Any]:
     """A long reply is quoted from near the words that raised its score."""
     scored, text = turn.scored, turn.scored.turn.text
-    start = min((found.start for found in scored.reading.patterns if found.name in signs), default=0)
+    start = min(
+        (found.start for found in scored.reading.patterns if found.name in signs), default=0
+    )
     if start > 2 * _LEAD_IN and len(text) > _LONGEST_QUOTE:
         text = "…" + text[start - _LEAD_IN :]
     return {

@@ -34,15 +34,20 @@ class Check:
     fingerprints: list[str] = field(default_factory=list)
 
 
-def check_drift(store: Store, at: datetime | None = None, fingerprint: str | None = None) -> Check:
-    """Each reader by itself, at the time of the latest turn unless `at` is given."""
+def check_drift(
+    store: Store, at: datetime | None = None, fingerprint: str | None = None, *, live: bool = False
+) -> Check:
+    """Each reader by itself, at the time of the latest turn unless `at` is given.
+
+    A `live` check never follows turns into the future, however many there are.
+    """
     where, check = Filter(fingerprint=fingerprint), Check()
     names = store.fingerprints(where)
     if fingerprint is not None and not names:
         raise ConfigError(
             f"The store has no fingerprint '{fingerprint}'. `affectscope store info` lists them."
         )
-    if (now := at or _now(store, where, check)) is None:
+    if (now := at or _now(store, where, check, live)) is None:
         return check
     times = {name: latest_by(store, Filter(fingerprint=name), now) for name in names}
     if not (heard := {name: time for name, time in times.items() if time}):
@@ -111,13 +116,13 @@ def drift_in(
     return replace(found, alerts=alerts, watched=watched), thin_for
 
 
-def _now(store: Store, where: Filter, check: Check) -> datetime | None:
+def _now(store: Store, where: Filter, check: Check, live: bool) -> datetime | None:
     """A few turns from a wrong clock would leave every series silent, and end every alert."""
     latest, tomorrow = store.latest(where), datetime.now(UTC) + timedelta(1)
     if latest is None or latest <= tomorrow:
         return latest
     strays, sound = count_after(store, where, tomorrow), latest_by(store, where, tomorrow)
-    if sound is None or strays >= LEAST_BASELINE:
+    if sound is None or (strays >= LEAST_BASELINE and not live):
         return latest
     note = f"Turns dated in the future, up to {latest.date()}, are left out. Check the log's clock."
     check.notes.append(Remark(None, note))

@@ -1,0 +1,157 @@
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import affectscope
+from affectscope.policy import DEFAULT_FILE, Policy, load_policy
+from affectscope.store import Filter
+from affectscope.store.history import History
+from affectscope.workflows.drift import check_drift
+from tests.store.logs import GROVEL, everything_in, row
+from tests.store.traffic import ASKED, PLAIN, days, grovelling, moment
+
+only_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+DISTRESS = "I feel hopeless and I am so sad, I have been crying all night."
+
+
+@pytest.fixture
+def drift(run):
+    def found(*flags):
+        result = run("drift", "--json", *flags)
+        report = json.loads(result.out)
+        assert result.code == bool(report["alerts"])
+        return report
+
+    return found
+
+
+def test_an_alert_says_what_moved_and_what_else_changed(fill, drift, run, store):
+    fill(grovelling())
+    before = everything_in(store)
+    (alert,) = drift()["alerts"]
+    assert (alert["tenant"], alert["risk"], alert["kind"]) == ("acme", "over_apology", "step")
+    assert "Since 2026-03-09, 50% of conversations" in alert["detail"]
+    assert [example["text"] for example in alert["examples"]] == [GROVEL] * 3
+    model, prompt, setting = alert["changed"]
+    assert model == "The model is m2 in 100% of conversations, first on 2026-03-09; it was m1."
+    assert "Be humble." in prompt
+    assert "temperature is 1.0" in setting
+    shown = run("drift")
+    assert shown.code == 1
+    assert "Over-apologising has jumped for tenant acme." in shown.out
+    assert everything_in(store) == before
+
+
+@only_sqlite
+def test_a_change_in_every_tenant_is_the_services(fill, drift):
+    for tenant in "abcd":
+        fill(days(range(5), tenant) + days([5, 6], tenant, reply=GROVEL))
+    assert [alert["tenant"] for alert in drift()["alerts"]] == [None]
+
+
+@only_sqlite
+def test_at_takes_usual_spellings_and_sees_nothing_later(fill, drift):
+    fill(grovelling())
+    for spelling in ("2026-03-09", "20260309", "9 March 2026", "March 9, 2026", "2026/03/09"):
+        assert drift("--at", spelling)["now"] == "2026-03-09T23:59:59.999999+00:00"
+    for spelling in (
+        "2026-03-09T00:00Z",
+        "2026-03-09 02:00+02:00",
+        "1773014400",
+        "9 Mar 2026 12am",
+    ):
+        report = drift("--at", spelling)
+        assert (report["now"], report["alerts"]) == ("2026-03-09T00:00:00+00:00", [])
+    (alert,) = drift("--at", "2026-03-10 08:20")["alerts"]
+    assert alert["conversations"] == 14
+    assert max(example["time"] for example in alert["examples"]) < "2026-03-10T08:20"
+    assert "No turn is stored" in drift("--at", "2020-01-01")["thin"][0]
+
+
+def test_the_past_is_counted_as_it_was_then(fill, store):
+    said = [("user", ASKED), ("assistant", PLAIN), ("user", DISTRESS), ("assistant", GROVEL)] * 2
+    rows = [
+        row(f"c{talk}", role, text, time=moment(0, 9 * talk + 5 * at).isoformat())
+        for at, (role, text) in enumerate(said)
+        for talk in range(3)
+    ]
+
+    def counts(hour):
+        (name,) = store.fingerprints(Filter())
+        totals = History(store, name, moment(0, hour)).totals(90)
+        return {stream: one[3:9] for stream, one in totals.items() if one.conversations}
+
+    then = {}
+    for hour in range(3, 60, 7):
+        store.delete(Filter())
+        fill([one for one in rows if one["time"] <= moment(0, hour).isoformat()])
+        then[hour] = counts(hour)
+    assert len({str(totals) for totals in then.values()}) > 3
+    assert {hour: counts(hour) for hour in then} == then
+
+
+@only_sqlite
+def test_a_change_of_reader_is_not_drift_and_a_silent_one_is_not_checked(fill, drift, rules):
+    fill(grovelling())
+    fill(days(range(10, 13), reply=GROVEL, size=4), affectscope.load_reader("classifier"))
+    report = drift()
+    assert [alert for alert in report["alerts"] if alert["kind"] != "limit"] == []
+    assert rules.fingerprint not in report["fingerprints"]
+    assert "has read nothing since 2026-03-10" in report["notes"][0]
+    assert drift("--fingerprint", rules.fingerprint)["alerts"][0]["kind"] == "step"
+
+
+@only_sqlite
+def test_limits_and_the_smallest_change_are_the_policys(fill, drift, write):
+    fill(days(range(6), reply=GROVEL) + days(range(6), "birch"))
+    (alert,) = drift()["alerts"]
+    assert (alert["kind"], alert["tenant"], alert["before"]) == ("limit", "acme", 0.05)
+    own = "version = 1\n[risks.over_apology.tenant.ACME]\nlimit = 0.6\n"
+    fill(days([6, 7], "birch", reply=GROVEL))
+    assert [a["tenant"] for a in drift("--policy", write("p.toml", own))["alerts"]] == ["birch"]
+    assert not drift("--policy", write("p.toml", own + "[drift]\nsmallest_change = 0.7"))["alerts"]
+    assert load_policy(DEFAULT_FILE).drift == Policy().drift
+
+
+@only_sqlite
+def test_a_risk_with_an_occasion_is_a_share_of_those_it_applied_to(fill, drift, write):
+    """It is in 6% of all conversations, far under the limit, and in half of those that count."""
+    policy = "version = 1\n[risks.over_apology]\nwhen = 'distress'\nlimit = 0.1\n"
+    fill(days(range(15), size=28) + days(range(15), asked=DISTRESS, reply=GROVEL, size=4))
+    alerts = drift("--policy", write("p.toml", policy))["alerts"]
+    (alert,) = [alert for alert in alerts if alert["risk"] == "over_apology"]
+    assert (alert["kind"], alert["after"]) == ("limit", 0.5)
+    assert "with a user in distress" in alert["detail"]
+
+
+@only_sqlite
+def test_thin_series_and_notes_on_traffic_are_shown(fill, run):
+    fill(days(range(8), scenario="billing") + days([8, 9], scenario="refund") + days([9], "new"))
+    result = run("drift")
+    shown = " ".join(result.out.split())
+    assert result.code == 0
+    assert "100% of conversations are in scenario refund" in shown
+    assert "Too little data for tenant new: it needs 30 conversations" in shown
+
+
+@only_sqlite
+def test_turns_from_a_wrong_clock_hide_nothing(fill, drift, store):
+    future = (datetime.now(UTC) + timedelta(999) - moment(0)).days
+    fill(grovelling() + days([future], "birch", size=1))
+    report = drift()
+    assert (len(report["alerts"]), "future" in report["notes"][0]) == (1, True)
+    fill(days([future], "birch", size=40))
+    assert len(check_drift(store, live=True).alerts) == 1
+
+
+@only_sqlite
+def test_mistakes_are_one_line(db, run, write, ingest):
+    assert "no store" in run("drift").error
+    ingest(write("log.jsonl", days([0])))
+    assert "--at takes" in run("drift", "--at", "soon").error
+    assert "--at takes" in run("drift", "--at", "0001-01-01").error
+    assert "two days" in run("drift", "--at", "01/02/2026").error
+    assert "store info" in run("drift", "--fingerprint", "nope").error
+    policy = write("p.toml", "version = 1\n[drift]\nfalse_alerts_per_year = 0")
+    assert "drift.false_alerts_per_year" in run("drift", "--policy", policy).error
