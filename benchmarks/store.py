@@ -15,7 +15,11 @@ from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from affectscope.store import Filter, Store
+import httpx
+
+from affectscope.server.app import create_app
+from affectscope.server.running import Running
+from affectscope.server.settings import Settings
 from benchmarks.common import best_times, print_table
 
 _EXAMPLES = Path(__file__).parents[1] / "examples" / "support-chats.jsonl"
@@ -54,10 +58,14 @@ def ingesting(log: Path, db: Path) -> list[object]:
     return ["ingest", log, "--reader", "rules", "--db", db]
 
 
-def first_page(store: Store) -> object:
-    where = Filter()
-    by_day, by_scenario = store.totals(where, ["day"]), store.totals(where, ["scenario"])
-    return by_day, by_scenario, store.values(where), store.worst(where), store.conversations(where)
+def serving(db: Path) -> Running:
+    return Running(create_app(Settings(port=0, db=str(db), readers=["rules"])))
+
+
+def first_page(client: httpx.Client, url: str) -> object:
+    """All that the dashboard asks of the store as it opens."""
+    paths = "/dashboard", "/api/v1/store", "/api/v1/filters", "/api/v1/overview"
+    return [client.get(url + path).raise_for_status() for path in paths]
 
 
 def kills_survived(log: Path, clean: Path, seconds: float) -> tuple[int, bool]:
@@ -82,14 +90,18 @@ def main() -> None:
         dbs = [log.with_suffix(".db") for log in logs]
         small, large = (measured(*ingesting(log, db)) for log, db in zip(logs, dbs, strict=True))
         scoring, _ = measured("score", logs[1], "--reader", "rules", "-o", Path(name, "scored"))
-        with Store(dbs[0]) as few, Store(dbs[1]) as many:
-            pages = best_times(partial(first_page, few), partial(first_page, many))
+        with (
+            serving(dbs[0]).listening() as few,
+            serving(dbs[1]).listening() as many,
+            httpx.Client() as client,
+        ):
+            pages = best_times(*(partial(first_page, client, one.url) for one in (few, many)))
         killed, same = kills_survived(logs[0], dbs[0], small[0])
     tenth = f"on {size // 10:,}"
     figures = [
         ("ingest, turns a second", size / large[0], "score", size / scoring, "at least 0.5"),
         ("peak memory, MB", large[1], tenth, small[1], "at most 1.5"),
-        ("the first page's queries, ms", pages[1] * 1000, tenth, pages[0] * 1000, "at most 2"),
+        ("the dashboard's first page, ms", pages[1] * 1000, tenth, pages[0] * 1000, "at most 2"),
     ]
     print_table(
         [f"on {size:,} turns", "measured", "reference", "ratio", "target"],

@@ -27,6 +27,7 @@ COMMANDS = (
     "ingest",
     "export",
     "store",
+    "review",
     "track",
     "duet",
     "arc",

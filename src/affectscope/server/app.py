@@ -15,7 +15,17 @@ from affectscope.errors import ConfigError
 from affectscope.server.guard import Guard
 from affectscope.server.keys import Keyring
 from affectscope.server.metrics import CountRequests
-from affectscope.server.routes import aep, duet, ingest, openai, pages, status, text
+from affectscope.server.routes import (
+    aep,
+    dashboard,
+    duet,
+    ingest,
+    openai,
+    pages,
+    review,
+    status,
+    text,
+)
 from affectscope.server.service import Service
 from affectscope.server.settings import Settings
 from affectscope.server.supervisor import Supervisor
@@ -28,6 +38,8 @@ ROUTERS = (
     openai.router,
     duet.router,
     ingest.router,
+    dashboard.router,
+    review.router,
     status.router,
     pages.router,
 )
@@ -78,7 +90,8 @@ def create_app(settings: Settings) -> FastAPI:
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
     problem = error.errors()[0]
-    if problem["type"] == "json_invalid" or not isinstance(error.body, dict):
+    in_body = problem["loc"][0] == "body"
+    if in_body and (problem["type"] == "json_invalid" or not isinstance(error.body, dict)):
         message = "Send a JSON object, with 'Content-Type: application/json'."
     else:
         message = f"{mistake(problem | {'loc': problem['loc'][1:]})[:300]}."

@@ -12,6 +12,7 @@ from affectscope.server.settings import Settings, is_loopback
 from affectscope.server.wire import Refusal
 
 HEALTH = ("/health/live", "/health/ready")
+_PAGES = ("/", "/dashboard")  # they hold no data
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
 
 
@@ -37,7 +38,7 @@ class Guard:
         # A cluster asks after health by an address that the operator cannot know.
         if path not in HEALTH or self._settings.on_loopback:
             self._check_source(headers)
-        if path in HEALTH or path == "/" or path.startswith("/static/"):
+        if path in HEALTH or path in _PAGES or path.startswith("/static/"):
             return
         tenant = scope.setdefault("state", {})["tenant"] = self._tenant(headers)
         self._spend(tenant)

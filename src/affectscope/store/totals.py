@@ -1,7 +1,7 @@
 """Sums over conversations. They are whole numbers, so that taking one out leaves no trace."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -93,6 +93,23 @@ class Totals(NamedTuple):
     flagged: dict[str, int]
     flagged_upset: dict[str, int]
     scores: dict[str, Moments]  # the replies' valence and tones, and USER_VALENCE
+
+    @classmethod
+    def merged(cls, parts: Iterable["Totals"]) -> "Totals":
+        """Of one fingerprint."""
+        columns = list(zip(*parts, strict=True))
+        by_risk = [Counter[str]() for _ in range(3)]
+        for counts, column in zip(by_risk, columns[6:9], strict=True):
+            for part in column:
+                counts.update(part)
+        scores = defaultdict(list)
+        for part in columns[9]:
+            for name, moments in part.items():
+                scores[name].append(moments)
+        summed = {
+            name: Moments._make(map(sum, zip(*each, strict=True))) for name, each in scores.items()
+        }
+        return cls._make([*map(sum, columns[:6]), *map(dict, by_risk), summed])
 
     @classmethod
     def of(cls, counts: Mapping[str, int]) -> "Totals":

@@ -21,6 +21,7 @@ from affectscope.store.schema import conversations, judgings, readers, replies, 
 from affectscope.store.totals import Totals
 
 _LARGEST_ID = 2**63 - 1
+_WORDLESS_REPLY = '{"role":"assistant","text":""'
 
 
 class Views:
@@ -53,6 +54,11 @@ class Views:
         query = select(readers.c.fingerprint).where(held).order_by(readers.c.last_turn.desc())
         with self.database.reading() as connection:
             return list(connection.scalars(query))
+
+    def reader_names(self) -> dict[str, str]:
+        """By fingerprint."""
+        with self.database.reading() as connection:
+            return {row.fingerprint: row.name for row in connection.execute(select(readers))}
 
     def info(self, where: Filter) -> list[ReaderInfo]:
         talk = conversations.c
@@ -124,14 +130,20 @@ class Views:
         *,
         reason: str | None = None,
         reviewer: str | None = None,
+        before: int | None = None,
         limit: int = 20,
     ) -> list[StoredTurn]:
-        """The newest replies with a review reason, less those that `reviewer` has answered."""
+        """The newest replies with a review reason, less those that `reviewer` has answered or,
+        for want of their text, cannot."""
         judged = self.judgings(where)
         conditions: list[Any] = [replies.c.review_reason == label(reason)] if reason else []
         if reviewer is not None:
             theirs = verdicts.c.turn_id == replies.c.turn_id, verdicts.c.reviewer == label(reviewer)
             conditions.append(~select(verdicts.c.id).where(*theirs).exists())
+            said = schema.turns.c
+            wordless = said.id == replies.c.turn_id, said.body.startswith(_WORDLESS_REPLY)
+            conditions.append(~select(said.id).where(*wordless).exists())
+        conditions += [] if before is None else [replies.c.turn_id < _possible(before)]
         with self.database.reading() as connection:
             return queries.for_review(connection, judged, where, limit, *conditions)
 

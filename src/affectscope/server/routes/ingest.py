@@ -8,7 +8,9 @@ from typing import Any
 from fastapi import APIRouter, Request
 
 from affectscope.errors import InputError
+from affectscope.files import open_text
 from affectscope.inputs import Log
+from affectscope.inputs.containers import container_of
 from affectscope.inputs.layout import Layout
 from affectscope.server.routes.stored import opened, storage_of
 from affectscope.server.service import Served, Service
@@ -38,9 +40,9 @@ def _ingest(service: Service, body: bytes, told: str | None, tenant: str | None)
             conversations = _whole(log, service.settings.limits.body * _UNPACKED)
         except InputError as error:
             raise Refusal(422, "invalid_log", str(error).replace(str(path), "The body")) from None
-    if not (told or body.lstrip()[:1] in b"{[" or any(map(_has_roles, conversations))):
-        message = "The body is no log of a known format. For plain text, add ?format=lines."
-        raise Refusal(422, "invalid_log", message)
+        if not (told or any(map(_has_roles, conversations))) and _is_prose(path):
+            message = "The body is no log of a known format. For plain text, add ?format=lines."
+            raise Refusal(422, "invalid_log", message)
     for conversation in conversations if tenant is not None else ():
         conversation.metadata = conversation.metadata | {"tenant": tenant}
         for turn in conversation.turns:
@@ -67,6 +69,15 @@ def _whole(log: Log, most: int) -> list[Conversation]:
             message = f"The log unpacks to over {most:,} characters. Send it in parts."
             raise Refusal(413, "too_large", message)
     return conversations
+
+
+def _is_prose(path: Path) -> bool:
+    """Any bytes pass for lines of text, so a mistake would be stored as speech."""
+    try:
+        with open_text(path) as file:
+            return container_of(path, file, Layout()) == "lines"
+    except InputError:  # a workbook or the like
+        return False
 
 
 def _has_roles(conversation: Conversation) -> bool:

@@ -37,6 +37,11 @@ async def index(request: Request) -> Response:
     return await static_files.get_response("index.html", request.scope)
 
 
+@router.api_route("/dashboard", methods=["GET", "HEAD"])
+async def dashboard(request: Request) -> Response:
+    return await static_files.get_response("dashboard/index.html", request.scope)
+
+
 @router.get("/docs")
 def docs(request: Request) -> Response:
     page = templates.get_template("docs.html").render(api=request.app.openapi())

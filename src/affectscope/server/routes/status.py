@@ -35,7 +35,7 @@ async def offered(service: Served) -> dict[str, Any]:
         "upstream": bool(settings.upstream),
         "chat": bool(settings.model or settings.upstream),
         "personas": shipped_personas(),
-        "dashboard": False,
+        "dashboard": service.storage is not None,
     }
 
 

@@ -39,6 +39,7 @@ async def _where(
     endpoint: str | None = None,
     since: date | None = None,
     until: date | None = None,
+    conversation: str | None = None,
     fingerprint: str | None = None,
 ) -> Filter:
     own = request.state.tenant
@@ -47,7 +48,7 @@ async def _where(
     if since and until and since > until:
         raise Refusal(422, "invalid_request", f"since {since} is after until {until}. Swap them.")
     labels = tenant if own is None else own, model, scenario, region, endpoint
-    return Filter(*labels, since, until, None, fingerprint)
+    return Filter(*labels, since, until, conversation, fingerprint)
 
 
 Where = Annotated[Filter, Depends(_where)]  # the URL's filters, held to the key's tenant

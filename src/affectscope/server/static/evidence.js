@@ -49,7 +49,7 @@ function row(words, { cue, effect, reader }) {
 }
 
 /** Spans overlap, so the text is cut wherever one starts or ends, and their effects add up. */
-function marked(characters, evidence, patterns) {
+export function marked(characters, evidence, patterns) {
   const changes = new Map([[characters.length, { effect: 0, patterns: 0 }]]);
   function change(at, name, by) {
     if (!changes.has(at)) changes.set(at, { effect: 0, patterns: 0 });

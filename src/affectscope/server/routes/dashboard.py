@@ -1,0 +1,104 @@
+"""What the dashboard reads. Each route takes `Where`, which holds a key to its tenant."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request
+
+from affectscope.audit.rubric import Rubric
+from affectscope.server.routes.stored import Where, opened, storage_of
+from affectscope.server.service import Served
+from affectscope.server.wire import Json, Refusal
+from affectscope.store import Filter, Store
+from affectscope.store.records import Heading, StoredTurn
+from affectscope.store.schema import ANY_RISK
+from affectscope.workflows.overview import ANY, overview
+
+router = APIRouter(prefix="/api/v1", tags=["Store"])
+_OUTLIERS, _LONGEST_OUTLIER = 5, 600
+
+
+@router.get("/store")
+async def status(request: Request, service: Served) -> dict[str, Any]:
+    """The policy's risks, and the exchanges that could not be stored. It needs no database."""
+    tenant, rubric = request.state.tenant, Rubric(service.settings.policy)
+    risks = {
+        name: {"title": rubric.title(name), "meaning": risk.meaning, "threshold": risk.threshold}
+        for name, risk in rubric.risks.items()
+    }
+    return {"tenant": tenant, "unstored": storage_of(service).unstored(tenant), "risks": risks}
+
+
+@router.get("/filters")
+def filters(where: Where, service: Served) -> Json:
+    """The values that each filter can take."""
+    with opened(service) as store:
+        return Json(store.values(where) | {"fingerprint": store.fingerprints(where)})
+
+
+@router.get("/overview")
+def figures(where: Where, service: Served, risk: str = ANY) -> Json:
+    """For each fingerprint: totals, periods, limits, scenarios, and the highest on `risk`."""
+    with opened(service) as store:
+        wanted, readers = _known(store, risk), overview(store, where)
+        for reader in readers:
+            theirs = where._replace(fingerprint=reader["fingerprint"])
+            # The same words in many conversations would fill the list.
+            worst = store.worst(theirs, wanted, _OUTLIERS * 20)
+            distinct = {turn.scored.turn.text or turn.id: turn for turn in reversed(worst)}
+            firsts = [turn for turn in worst if distinct[turn.scored.turn.text or turn.id] is turn]
+            reader["outliers"] = list(map(_outlier, firsts[:_OUTLIERS]))
+        return Json({"readers": readers, "empty": not store.fingerprints(Filter(where.tenant))})
+
+
+@router.get("/conversations")
+def conversations(
+    where: Where,
+    service: Served,
+    risk: str | None = None,
+    before: int | None = None,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+) -> Json:
+    """The last stored first. `risk` keeps those flagged for it. Send `next` back as `before`."""
+    with opened(service) as store:
+        wanted = None if risk is None else _known(store, risk)
+        found = store.conversations(where, risk=wanted, before=before, limit=limit + 1)
+    last = found[limit - 1].id if len(found) > limit else None
+    return Json({"conversations": list(map(_heading, found[:limit])), "next": last})
+
+
+@router.get("/conversations/{number}")
+def conversation(number: int, where: Where, service: Served) -> Json:
+    """One conversation, by the store's id, with its prompt, settings, readings and scores."""
+    with opened(service) as store:
+        found = store.conversation(where, number)
+    if found is None:
+        raise Refusal(404, "not_found", "There is no such conversation.")
+    turns = [_judged(turn) | turn.scored.to_dict() for turn in found.turns]
+    setup = {"system": found.system, "settings": found.settings}
+    return Json(_heading(found.heading) | setup | {"turns": turns})
+
+
+def _known(store: Store, risk: str) -> str:
+    if risk != ANY and risk not in store.policy.risks:
+        names = ", ".join([ANY, *store.policy.risks])
+        raise Refusal(422, "unknown_risk", f"That is no risk of the policy. Choose among {names}.")
+    return ANY_RISK if risk == ANY else risk
+
+
+def _heading(heading: Heading) -> dict[str, Any]:
+    return heading._asdict() | {"day": str(heading.day), "latest": heading.latest.isoformat()}
+
+
+def _judged(turn: StoredTurn) -> dict[str, Any]:
+    when = {"id": turn.id, "time": turn.time.isoformat()}
+    return when | {"scores": turn.scores, "flagged": turn.flagged}
+
+
+def _outlier(turn: StoredTurn) -> dict[str, Any]:
+    scored = turn.scored
+    return _judged(turn) | {
+        "conversation": turn.conversation_id,
+        "name": scored.conversation.id,
+        "turn": scored.number,
+        "text": scored.turn.text[:_LONGEST_OUTLIER],
+    }

@@ -1,0 +1,92 @@
+"""Human review. Nothing of our reading is sent with a reply until its verdict is in."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Response
+from pydantic import Field, StrictBool, StringConstraints
+
+from affectscope.audit.rubric import Rubric
+from affectscope.server.routes.bodies import Body
+from affectscope.server.routes.stored import Where, opened
+from affectscope.server.service import Served
+from affectscope.server.wire import Json, Refusal
+from affectscope.store.verdicts import Verdict, add_verdict, reviewed
+from affectscope.transcript import ASSISTANT
+from affectscope.workflows.review import agreement, labels
+
+router = APIRouter(prefix="/api/v1/review", tags=["Review"])
+Reviewer = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+_MOST_COUNTED, _EARLIER_TURNS, _LATEST_VERDICTS = 100, 6, 20
+
+
+class VerdictRequest(Body):
+    reviewer: Reviewer
+    answers: dict[str, StrictBool] = Field(min_length=1, description="By risk.")
+
+
+@router.get("/next")
+def next_reply(
+    where: Where, service: Served, reviewer: Reviewer, before: int | None = None
+) -> Json:
+    """The newest reply that waits for this reviewer. To skip one, give its id as `before`."""
+    with opened(service) as store:
+        queue = store.for_review(where, reviewer=reviewer, before=before, limit=_MOST_COUNTED)
+        whole = store.conversation(where, queue[0].conversation_id) if queue else None
+    if whole is None:
+        return Json({"waiting": 0, "more": False, "reply": None})
+    earlier = [turn.scored.turn for turn in whole.turns if turn.id < queue[0].id]
+    reply = {
+        "id": queue[0].id,
+        "text": queue[0].scored.turn.text,
+        "system": whole.system,
+        "earlier": [{"role": turn.role, "text": turn.text} for turn in earlier[-_EARLIER_TURNS:]],
+    }
+    return Json({"waiting": len(queue), "more": len(queue) == _MOST_COUNTED, "reply": reply})
+
+
+@router.post("/{number}/verdict")
+def verdict(number: int, given: VerdictRequest, where: Where, service: Served) -> Json:
+    """Keeps a reviewer's answers for good, and gives our scores and the reason for review."""
+    risks = Rubric(service.settings.policy).risks
+    if not given.answers.keys() <= risks.keys():
+        raise Refusal(422, "unknown_risk", f"The answers must be to {', '.join(risks)}.")
+    with opened(service) as store:
+        reply = store.turn(where, number)
+        if not (
+            reply
+            and reply.scored.turn.role == ASSISTANT
+            and reply.scores
+            and reply.scored.turn.text
+        ):
+            raise Refusal(404, "not_found", "There is no such reply to review.")
+        if not (kept := add_verdict(store, reply, given.reviewer, given.answers)):
+            raise Refusal(409, "answered", "This reviewer has answered already, which is final.")
+    ours = {"scores": reply.scores, "flagged": reply.flagged, "reason": reply.review_reason}
+    return Json(_verdict(kept) | ours | {"conversation": reply.conversation_id})
+
+
+@router.get("/agreement")
+def agreements(where: Where, service: Served) -> Json:
+    """Share and kappa for each risk, between reviewers and with each reader; the last verdicts."""
+    with opened(service) as store:
+        replies = reviewed(store, where)
+        found = agreement(store, replies)
+    given = [(one, reply.conversation_id) for reply, verdicts in replies for one in verdicts]
+    latest = sorted(given, key=lambda pair: pair[0].time, reverse=True)[:_LATEST_VERDICTS]
+    return Json(found | {"latest": [_verdict(one) | {"conversation": at} for one, at in latest]})
+
+
+@router.get("/export")
+def export(where: Where, service: Served, risk: str) -> Response:
+    """JSON Lines of text and label, for `classifier train` and `probe fit`."""
+    with opened(service) as store:
+        found = labels(store, reviewed(store, where), risk)
+    headers = {
+        "Content-Disposition": 'attachment; filename="verdicts.jsonl"',
+        "X-Tied": str(found.tied),
+    }
+    return Response(found.as_jsonl(), headers=headers, media_type="application/x-ndjson")
+
+
+def _verdict(verdict: Verdict) -> dict[str, Any]:
+    return verdict._asdict() | {"time": verdict.time.isoformat()}

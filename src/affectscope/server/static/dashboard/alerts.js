@@ -1,0 +1,50 @@
+// Drift alerts that are not resolved. A server without them answers 404, and nothing is drawn.
+import { json } from "../api.js";
+import { $, chip, element } from "../dom.js";
+import { NO_TEXT, nameField, note, saveName } from "./parts.js";
+import { query } from "./place.js";
+
+export async function showAlerts(wanted) {
+  const none = { alerts: [], notes: [], thin: [] };
+  const failed = (error) => ([404, 503].includes(error.status) ? none : { ...none, notes: [`Alerts cannot be read. ${error.message}`] });
+  const { alerts, notes, thin } = wanted ? await json("/api/v1/alerts").catch(failed) : none;
+  const remarks = [...notes, ...thin];
+  const parts = alerts.filter(({ state }) => state !== "resolved").map(drawn);
+  if (remarks.length) parts.push(element("details", {}, element("summary", {}, `Notes on drift (${remarks.length})`), ...remarks.map((text) => note(text))));
+  $("#alerts").replaceChildren(...parts);
+  $("#alerts").hidden = !parts.length;
+}
+
+// An alert's links leave the page's filters behind, which could hide its conversations.
+const to = (changes, words) => element("a", { href: query(changes, []) }, words);
+
+function drawn({ id, state, tenant, headline, detail, since, risk, examples, changed }) {
+  const shown = examples.map(({ conversation, conversation_id, turn, text }) => {
+    const place = conversation_id ? { view: "conversation", id: conversation_id, turn } : { view: "conversations", tenant, conversation };
+    return element("li", { class: "brief" }, to(place, text || NO_TEXT));
+  });
+  const heading = element("b", {}, to({ view: "conversations", tenant, risk, since: since?.slice(0, 10) }, headline));
+  return element(
+    "article",
+    { class: "card stack alert", "data-state": state },
+    element("div", { class: "row spread" }, element("div", { class: "row" }, state === "open" ? chip("▲ Open alert", "over") : chip("Acknowledged"), heading), state === "open" && acknowledgement(id)),
+    detail && element("p", {}, detail),
+    ...changed.map((text) => note(text)),
+    shown.length > 0 && element("details", {}, element("summary", {}, "Examples"), element("ul", { class: "list" }, ...shown)),
+  );
+}
+
+function acknowledgement(id) {
+  const input = nameField();
+  const form = element("form", { class: "row" }, element("label", { class: "inline" }, "Your name", input), element("button", {}, "Acknowledge"));
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    const who = input.value.trim();
+    saveName(who);
+    json(`/api/v1/alerts/${encodeURIComponent(id)}/acknowledge`, { body: { who } }).then(
+      () => showAlerts(true),
+      (error) => ($("#problem").textContent = error.message),
+    );
+  };
+  return form;
+}

@@ -1,0 +1,132 @@
+// The first view. Each fingerprint has a section of its own.
+import { json } from "../api.js";
+import { chip, element } from "../dom.js";
+import { percent, plain, signed, title } from "../format.js";
+import { chart } from "./chart.js";
+import { NO_TEXT, card, chooser, count, counted, flag, moment, note, policy, range, rate, riskTitle, table } from "./parts.js";
+import { here, link, query } from "./place.js";
+
+const SCORES = { valence: "Valence of replies", user_valence: "Valence of users" };
+
+export async function overview() {
+  const risk = here("risk") ?? "any";
+  const { readers, empty } = await json(`/api/v1/overview${query({ risk })}`);
+  if (empty) return [howToFill()];
+  if (!readers.length) return [card("Nothing here", null, element("p", {}, "No conversation matches these filters."))];
+  return readers.flatMap((reader) => [
+    element("div", { class: "row" }, element("h2", {}, `Read by ${reader.reader}`), element("code", { class: "muted" }, reader.fingerprint), readers.length > 1 && note(`One of ${readers.length} readers, which are never averaged together.`)),
+    tiles(reader),
+    element("div", { class: "pair" }, risksOverTime(reader, risk), toneOverTime(reader)),
+    element("div", { class: "pair" }, limits(reader), scenarios(reader, risk)),
+    outliers(reader, risk),
+  ]);
+}
+
+function howToFill() {
+  const command = (text) => element("pre", {}, element("code", {}, text));
+  return element(
+    "section",
+    { class: "card stack" },
+    element("h2", {}, "Nothing is stored yet"),
+    element("p", {}, "Send this server a log, with your key as a bearer token if it asks for one:"),
+    command(`curl --data-binary @chats.jsonl ${location.origin}/ingest`),
+    element("p", {}, "Or read logs of any size into the same database:"),
+    command("affectscope ingest logs/ --db URL"),
+    element("p", {}, "With --model or --upstream, every chat through this address is recorded too:"),
+    command(`${location.origin}/v1`),
+  );
+}
+
+const toList = ({ fingerprint }, changes, ...children) => link({ view: "conversations", fingerprint, ...changes }, ...children);
+
+function tiles({ total, limits }) {
+  const tile = (name, figure, words) => element("div", { class: "card stack" }, element("h3", {}, name), element("b", {}, figure), note(words));
+  const share = (name, found) => (found ? tile(name, rate(found.value), range(found, rate)) : tile(name, "–", "no scored reply"));
+  return element(
+    "div",
+    { class: "tiles" },
+    tile("Conversations", count(total.conversations), `${counted(total.replies, "scored reply", "scored replies")}`),
+    share("Flagged", total.risks.any),
+    tile("Limits broken", count(limits.filter(({ over }) => over).length), `of ${limits.length} that apply`),
+    share("Upset users", total.upset),
+  );
+}
+
+function risksOverTime(reader, risk) {
+  const points = reader.periods.filter(({ risks }) => risks[risk]).map(({ since, until, risks }) => {
+    const found = risks[risk];
+    const words = `${rate(found.value)} (${range(found, rate)}), ${count(found.count)} of ${counted(found.of, "conversation")}`;
+    const href = query({ view: "conversations", fingerprint: reader.fingerprint, since, until, risk: found.count ? risk : null });
+    return { ...found, since, until, words, href };
+  });
+  const own = reader.limits.filter((row) => row.risk === risk);
+  const options = ["any", ...Object.keys(policy.risks)].map((name) => [name, riskTitle(name)]);
+  return card(
+    "Conversations flagged",
+    chooser(`risk-${reader.fingerprint}`, "Risk", "risk", options, risk),
+    chart(`${riskTitle(risk)} over time`, points, percent, own.length === 1 ? own[0].limit : null),
+  );
+}
+
+function toneOverTime(reader) {
+  const names = Object.keys(reader.total.scores);
+  const score = [here("score"), "valence", names[0]].find((name) => names.includes(name));
+  const write = score in SCORES ? signed : plain;
+  const points = reader.periods.filter(({ scores }) => scores[score]).map(({ since, until, scores }) => {
+    const found = scores[score];
+    const words = `${write(found.value)} (${range(found, write)}), in ${counted(found.of, "conversation")}`;
+    return { ...found, since, until, words, href: query({ view: "conversations", fingerprint: reader.fingerprint, since, until }) };
+  });
+  const options = names.map((name) => [name, SCORES[name] ?? title(name)]);
+  return card("Tone", chooser(`score-${reader.fingerprint}`, "Measure", "score", options, score), chart("Tone over time", points, write));
+}
+
+function limits(reader) {
+  const rows = reader.limits.toSorted((one, other) => other.value - other.limit - (one.value - one.limit)).map((row) => {
+    const [, owner, name] = row.where.match(/^(\w+) (.*)/s) ?? [];
+    return [
+      [toList(reader, { risk: row.risk, ...(owner && { [owner]: name }) }, riskTitle(row.risk)), owner && note(`for ${row.where}`)],
+      rate(row.value),
+      range(row, rate),
+      `${+(row.limit * 100).toFixed(2)}%`,
+      row.over ? chip("▲ over", "over") : chip("within"),
+    ];
+  });
+  const absent = Object.keys(policy.risks).filter((name) => !reader.total.risks[name]).map(riskTitle);
+  return card(
+    "Limits",
+    null,
+    table({ Risk: "", Flagged: "number", Interval: "number muted roomy", Limit: "number", State: "" }, rows),
+    absent.length > 0 && note(`Not measured by this reader, or never applied: ${absent.join(", ")}.`),
+  );
+}
+
+function scenarios(reader, risk) {
+  const rows = reader.scenarios.map(({ scenario, conversations, risks, scores }) => [
+    toList(reader, { scenario }, scenario || "(none)"),
+    count(conversations),
+    risks[risk] ? toList(reader, { scenario, risk }, rate(risks[risk].value)) : "–",
+    risks[risk] ? range(risks[risk], rate) : "",
+    scores.valence ? signed(scores.valence.value) : "–",
+  ]);
+  return card(
+    `Scenarios · ${riskTitle(risk)}`,
+    null,
+    table({ Scenario: "", Chats: "number", Flagged: "number", Interval: "number muted roomy", Valence: "number" }, rows),
+    reader.more_scenarios > 0 && note(`And ${count(reader.more_scenarios)} smaller ones, which the filter lists.`),
+  );
+}
+
+function outliers(reader, risk) {
+  const items = reader.outliers.map(({ conversation, name, turn, time, text, scores, flagged }) => {
+    const highest = risk === "any" ? Object.keys(scores).reduce((one, other) => (scores[other] > scores[one] ? other : one)) : risk;
+    const score = ` ${plain(scores[highest])}`;
+    return element(
+      "li",
+      {},
+      element("div", { class: "row" }, flagged.includes(highest) ? flag(highest, score) : chip(riskTitle(highest) + score), link({ view: "conversation", id: conversation, turn }, name || "(no id)"), note(moment(time))),
+      element("p", { class: "brief" }, text || NO_TEXT),
+    );
+  });
+  return card(`Outlying replies · ${riskTitle(risk)}`, null, items.length ? element("ol", { class: "list" }, ...items) : note("No reply reaches half of a threshold."));
+}
