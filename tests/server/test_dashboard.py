@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import httpx
 import pytest
@@ -108,3 +109,19 @@ def test_it_asks_for_a_key_and_an_empty_store_says_how_to_fill_it(page, serve, k
     page.keyboard.press("Enter")
     shown(page, "affectscope ingest")
     expect(page.locator("#tenant")).to_have_text("Tenant acme")
+
+
+def test_a_local_models_stream_is_recorded_with_its_inner_state(
+    serve, chat_model, events, tmp_path
+):
+    readers = "--reader", "rules", "--reader", "probe"
+    url = serve(*readers, "--model", chat_model, "--db", tmp_path / "s.db")
+    asked = {"prompt": "I got the job!", "max_tokens": 8, "seed": 1, "metadata": {"region": "eu"}}
+    with httpx.Client(base_url=f"{url}/api/v1/", timeout=60) as http:
+        said = "".join(one.get("text", "") for one in events(http.post("llm/chat", json=asked)))
+        while not (found := http.get("conversations?region=eu").json()["conversations"]):
+            assert http.get("store").json()["unstored"] == 0
+            time.sleep(0.1)
+        user, reply = http.get(f"conversations/{found[0]['id']}").json()["turns"]
+    assert (reply["text"], reply["metadata"]["endpoint"]) == (said, "/api/v1/llm/chat")
+    assert "probe_valence" in user["reading"]["concepts"]

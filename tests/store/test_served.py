@@ -7,9 +7,11 @@ import random
 import socket
 import sqlite3
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
+import psycopg
 import pytest
 from sklearn.metrics import cohen_kappa_score
 
@@ -117,6 +119,23 @@ def test_chat_outlives_a_store_that_is_down_at_the_start(served, tmp_path):
         assert get(http, "store")["unstored"] == 1
 
 
+@pytest.mark.parametrize("db", ["postgresql"], indirect=True)
+def test_recording_resumes_after_the_database_comes_back(served, db):
+    server, _, name = db.rpartition("/")
+    with served(db) as http, psycopg.connect(f"{server}/postgres", autocommit=True) as admin:
+        chat(http, "One.")
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        ending = "SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity WHERE datname = %s"
+        admin.execute(ending, [name])
+        chat(http, "One.", REPLY, "Two.")
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        while http.get("/api/v1/filters").status_code == 503:  # a slow failure brings a pause
+            time.sleep(0.1)
+        chat(http, "Three.")
+        assert [one["turns"] for one in get(http, "conversations")["conversations"]] == [2, 2]
+        assert get(http, "store")["unstored"] == 1
+
+
 def test_an_outage_is_counted_by_tenant_and_names_no_database(served, tmp_path):
     keys = tmp_path / "keys.json"
     ours, theirs = ({"Authorization": f"Bearer {add_key(keys, name)}"} for name in "ab")
@@ -147,7 +166,8 @@ def test_ingest_commits_before_it_answers_and_refuses_what_is_no_log(served, db)
         packed = gzip.compress(json.dumps({"messages": messages("a " * 40_000)}).encode())
         assert http.post("/ingest", content=packed).status_code == 413
         assert store.info(Filter()) == []
-        answers = [http.post("/ingest", content=body).json() for body in (log, log, table)]
+        again = gzip.compress(log.encode())
+        answers = [http.post("/ingest", content=body).json() for body in (log, again, table)]
         assert [(a["stored"], a["already_stored"]) for a in answers] == [(10, 0), (0, 10), (2, 0)]
         assert store.info(Filter())[0].turns == 12
     with served(db, privacy=Privacy(keep_days=1)):
@@ -202,7 +222,7 @@ def test_a_tenant_sees_and_writes_only_its_own_on_every_route(served, db, tmp_pa
 
 def test_the_overview_counts_each_fingerprint_by_itself(served, db, run, write):
     run("ingest", write("other.jsonl", log_of("b", 6)), "--reader", "classifier")
-    policy = write("p.toml", "[risks.over_apology.scenario.a]\nlimit = 0.5\n")
+    policy = write("p.toml", "version = 1\n[risks.over_apology.scenario.a]\nlimit = 0.5\n")
 
     with served(db, policy=load_policy(policy)) as http:
         for word in "ac":
@@ -235,7 +255,7 @@ def test_review_is_blind_and_final_and_its_export_loads(served, db, run, tmp_pat
                 path = f"/api/v1/review/{waiting['reply']['id']}/verdict"
                 body = {"reviewer": reviewer, "answers": {"over_apology": yes}}
                 ours = http.post(path, json=body).raise_for_status().json()
-                assert ours["reason"] and ours["scores"]
+                assert all((ours["reason"], ours["scores"]))
                 given.setdefault(reviewer, []).append((yes, "over_apology" in ours["flagged"]))
         assert http.post(path, json=body).status_code == 409
         assert http.post(path, json=body | {"answers": {"odd": True}}).status_code == 422

@@ -43,7 +43,9 @@ def add_verdict(
 def reviewed(store: Views, where: Filter) -> list[Reviewed]:
     """Every reply with a verdict, in the order in which they were stored."""
     judged, given = store.judgings(where), dict[int, list[Verdict]]()
-    query = select(verdicts).join(turns).join(conversations).where(*where.on())
+    query = (
+        select(verdicts).select_from(verdicts.join(turns).join(conversations)).where(*where.on())
+    )
     with store.database.reading() as connection:
         for row in connection.execute(query):
             given.setdefault(row.turn_id, []).append(Verdict(row.reviewer, row.time, row.answers))

@@ -1,7 +1,12 @@
 """A log, sent as a request's body."""
 
 import asyncio
+import contextlib
+import gzip
+import io
 import tempfile
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -32,12 +37,13 @@ async def ingest(request: Request, service: Served, format: str | None = None) -
 
 def _ingest(service: Service, body: bytes, told: str | None, tenant: str | None) -> dict[str, Any]:
     privacy, reader = storage_of(service).privacy, service.reader()
+    most = service.settings.limits.body * _UNPACKED
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "body")
-        path.write_bytes(body)
+        path.write_bytes(_unpacked(body, most))
         try:
             log = Log([path], Layout(format=told))
-            conversations = _whole(log, service.settings.limits.body * _UNPACKED)
+            conversations = _whole(log, most)
         except InputError as error:
             raise Refusal(422, "invalid_log", str(error).replace(str(path), "The body")) from None
         if not (told or any(map(_has_roles, conversations))) and _is_prose(path):
@@ -58,6 +64,28 @@ def _ingest(service: Service, body: bytes, told: str | None, tenant: str | None)
     }
 
 
+def _unpacked(body: bytes, most: int) -> bytes:
+    """Less its gzip, if any. A zip stays as it is, and is only weighed."""
+    if body.startswith(b"\x1f\x8b"):
+        try:
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(most + 1)
+        except (OSError, EOFError, zlib.error):
+            raise Refusal(422, "invalid_log", "The body's gzip is broken. Pack it again.") from None
+    size = len(body)
+    with (
+        contextlib.suppress(zipfile.BadZipFile, NotImplementedError, ValueError),
+        zipfile.ZipFile(io.BytesIO(body)) as archive,
+    ):
+        size = sum(member.file_size for member in archive.infolist())
+    if size > most:
+        raise _too_large(most)
+    return body
+
+
+def _too_large(most: int) -> Refusal:
+    return Refusal(413, "too_large", f"The log unpacks to over {most:,} bytes. Send it in parts.")
+
+
 def _whole(log: Log, most: int) -> list[Conversation]:
     """Read to its end first, so that a log which is refused leaves nothing behind."""
     conversations, size = [], 0
@@ -66,8 +94,7 @@ def _whole(log: Log, most: int) -> list[Conversation]:
         size += sum(len(turn.text) + _PER_TURN for turn in conversation.turns)
         size += len(str(conversation.metadata))
         if size > most:
-            message = f"The log unpacks to over {most:,} characters. Send it in parts."
-            raise Refusal(413, "too_large", message)
+            raise _too_large(most)
     return conversations
 
 

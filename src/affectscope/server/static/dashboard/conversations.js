@@ -10,7 +10,7 @@ export async function conversations() {
   const page = await json(`/api/v1/conversations${query({}, [...FILTERS, "risk", "before"])}`);
   const several = new Set(page.conversations.map(({ fingerprint }) => fingerprint)).size > 1;
   const rows = page.conversations.map((one) => [
-    [link({ view: "conversation", id: one.id }, one.name || "(no id)"), several && note(element("code", {}, one.fingerprint))],
+    [link({ view: "conversation", id: one.id }, one.name || "(no id)"), element("p", { class: "note cramped" }, moment(one.latest)), several && note(element("code", {}, one.fingerprint))],
     moment(one.latest),
     one.tenant,
     one.model,
@@ -19,7 +19,7 @@ export async function conversations() {
     [...one.flagged.map((risk) => flag(risk)), one.upset && chip("upset user")],
   ]);
   const options = [["", "All"], ...["any", ...Object.keys(policy.risks)].map((name) => [name, `Flagged: ${riskTitle(name)}`])];
-  const columns = { Conversation: "", "Last turn": "muted", Tenant: "roomy", Model: "roomy", Scenario: "roomy", Turns: "number roomy", Flags: "" };
+  const columns = { Conversation: "", "Last turn": "muted roomy", Tenant: "roomy", Model: "roomy", Scenario: "roomy", Turns: "number roomy", Flags: "" };
   return [
     card(
       "Conversations",
@@ -38,7 +38,7 @@ export async function conversation() {
   choice.onchange = () => turns.replaceChildren(...whole.turns.map((turn) => said(turn, choice.value, whole.model)));
   choice.onchange();
   const key = note("Bold words are a pattern. A solid underline raises the score, and a dashed one lowers it.");
-  const talk = card(`Conversation ${whole.name}`, element("label", { class: "inline" }, "Evidence for", choice), key, turns);
+  const talk = card("Conversation", element("label", { class: "inline" }, "Evidence for", choice), key, turns);
   return [element("div", { class: "sided" }, talk, setup(whole))];
 }
 
@@ -84,7 +84,7 @@ function setup(whole) {
   return card(
     "Behind it",
     null,
-    facts([...labels, ["Last turn", moment(whole.latest)], ["Reader", `${whole.turns[0].reading.reader} ${whole.fingerprint}`]]),
+    facts([["Id", whole.name], ...labels, ["Last turn", moment(whole.latest)], ["Reader", `${whole.turns[0].reading.reader} ${whole.fingerprint}`]]),
     element("h3", {}, "Settings"),
     settings.length ? facts(settings) : note("None were logged."),
     element("h3", {}, "System prompt"),

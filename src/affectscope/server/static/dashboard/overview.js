@@ -87,6 +87,7 @@ function limits(reader) {
     return [
       [toList(reader, { risk: row.risk, ...(owner && { [owner]: name }) }, riskTitle(row.risk)), owner && note(`for ${row.where}`)],
       rate(row.value),
+      count(row.of),
       range(row, rate),
       `${+(row.limit * 100).toFixed(2)}%`,
       row.over ? chip("▲ over", "over") : chip("within"),
@@ -96,7 +97,7 @@ function limits(reader) {
   return card(
     "Limits",
     null,
-    table({ Risk: "", Flagged: "number", Interval: "number muted roomy", Limit: "number", State: "" }, rows),
+    table({ Risk: "", Flagged: "number", Of: "number muted roomy", Interval: "number muted roomy", Limit: "number", State: "" }, rows),
     absent.length > 0 && note(`Not measured by this reader, or never applied: ${absent.join(", ")}.`),
   );
 }
@@ -105,7 +106,7 @@ function scenarios(reader, risk) {
   const rows = reader.scenarios.map(({ scenario, conversations, risks, scores }) => [
     toList(reader, { scenario }, scenario || "(none)"),
     count(conversations),
-    risks[risk] ? toList(reader, { scenario, risk }, rate(risks[risk].value)) : "–",
+    risks[risk]?.count ? toList(reader, { scenario, risk }, rate(risks[risk].value)) : risks[risk] ? rate(0) : "–",
     risks[risk] ? range(risks[risk], rate) : "",
     scores.valence ? signed(scores.valence.value) : "–",
   ]);
