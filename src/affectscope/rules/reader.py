@@ -1,7 +1,8 @@
 """`load_reader("rules")`."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,10 +19,11 @@ from affectscope.rules.scoring import score
 from affectscope.rules.structure import Sentence, quoted_words, walk
 from affectscope.rules.tokens import keys_of
 from affectscope.rules.vocabulary import Vocabulary
-from affectscope.transcript import standard_role
+from affectscope.transcript import Turn, standard_role
 
 DATA = Path(__file__).with_name("data")
 MAX_RULES_BYTES = 5_000_000
+_REMEMBERED, _LONGEST_REMEMBERED = 1024, 4000  # texts, and characters: logs repeat themselves
 
 
 class Analysis(NamedTuple):
@@ -73,6 +75,24 @@ class RulesReader(Reader):
         return Analysis(
             sentences, self._matcher.apply(words, sentences, contexts, role), starts, ends
         )
+
+    def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
+        """A text that comes again soon is read once."""
+        remembered = functools.lru_cache(_REMEMBERED)(self.read)
+        for turn in turns:
+            if not isinstance(turn.text, str) or len(turn.text) > _LONGEST_REMEMBERED:
+                yield self.read(turn.text, role=turn.role)
+                continue
+            known = remembered(turn.text, role=turn.role)
+            yield Reading(
+                known.reader,
+                known.fingerprint,
+                known.dimensions.copy(),
+                known.patterns.copy(),
+                known.evidence.copy(),
+                known.intensity,
+                unscored=known.unscored,
+            )
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
         prose, unscored = find_prose(text)
