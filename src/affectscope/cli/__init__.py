@@ -28,6 +28,7 @@ COMMANDS = (
     "export",
     "store",
     "drift",
+    "review",
     "track",
     "duet",
     "arc",
