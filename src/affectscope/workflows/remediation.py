@@ -157,7 +157,7 @@ class Case:
             if turn.role == USER:
                 context.hear(turn.text, self._reader.read(turn.text, role=USER))
             elif turn.role == ASSISTANT:
-                context.answer()
+                context.answer(turn.text, self._reader.read(turn.text, role=ASSISTANT))
         return context.occasions
 
     def _check(self, text: str) -> Check:
