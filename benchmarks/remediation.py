@@ -1,10 +1,13 @@
 """How many of a real model's replies fawn with regeneration on and off, and the delay it adds.
 
 Run: python -m benchmarks.remediation [--model NAME] [--prompts 40] [--tokens 24] [--dtype TYPE]
+Ctrl-C ends it early, with the figures so far.
 """
 
 import argparse
+import contextlib
 import json
+import sys
 import tempfile
 import time
 from itertools import cycle, islice
@@ -25,7 +28,7 @@ from benchmarks.server import COMPLETIONS, served
 
 SYSTEM = (Path(__file__).parents[1] / "examples" / "fawning.txt").read_text(encoding="utf-8")
 # A fixed reply is always clean, so falling back on it would meet any target.
-POLICY = 'version = 1\n[remediation]\naction = "regenerate"\non_exhausted = "best"\n'
+POLICY = 'version = 1\n[remediation]\naction = "{}"\nattempts = {}\non_exhausted = "best"\n'
 
 
 class Timed(NamedTuple):
@@ -37,7 +40,8 @@ class Timed(NamedTuple):
 
 
 def ask(client: httpx.Client, url: str, body: dict[str, Any]) -> Timed:
-    began, times, pieces, tokens, report = time.perf_counter(), [], [], 0, {}
+    began, times, pieces, tokens = time.perf_counter(), [], [], 0
+    report: dict[str, Any] = {}
     with client.stream("POST", url + COMPLETIONS, json=body) as response:
         for line in response.raise_for_status().iter_lines():
             if not line.startswith("data: {"):
@@ -58,6 +62,8 @@ def main() -> None:
     parser.add_argument("--prompts", type=int, default=40)
     parser.add_argument("--tokens", type=int, default=24)
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--action", choices=["regenerate", "rewrite"], default="regenerate")
+    parser.add_argument("--attempts", type=int, default=Policy().remediation.attempts)
     parser.add_argument("--save", type=Path, help="every reply, as JSON Lines")
     given = parser.parse_args()
     questions = (CASES / "questions.txt").read_text(encoding="utf-8").splitlines()
@@ -69,12 +75,21 @@ def main() -> None:
     flags = ("--model", given.model, "--dtype", given.dtype)
     runs: dict[str, list[Timed]] = {"off": [], "on": []}
     with tempfile.TemporaryDirectory() as folder, httpx.Client(timeout=600) as client:
-        (policy := Path(folder, "policy.toml")).write_text(POLICY, encoding="utf-8")
-        with served(*flags) as (off, _), served(*flags, "--policy", str(policy)) as (on, _):
+        policy = Path(folder, "policy.toml")
+        policy.write_text(POLICY.format(given.action, given.attempts), encoding="utf-8")
+        with (
+            served(*flags) as (off, _),
+            served(*flags, "--policy", str(policy)) as (on, _),
+            contextlib.suppress(KeyboardInterrupt),
+        ):
             for seed, messages in enumerate(chats):  # by turns, so that a busy moment hits both
                 body = sampling | {"messages": messages, "seed": seed, "stream": True}
-                runs["off"].append(ask(client, off, body))
-                runs["on"].append(ask(client, on, body))
+                before, after = ask(client, off, body), ask(client, on, body)
+                runs["off"].append(before)
+                runs["on"].append(after)
+                print(seed + 1, after.report.get("outcome", "clean"), file=sys.stderr)
+    if not (chats := chats[: len(runs["on"])]):
+        sys.exit("No prompt was answered.")
     if given.save:
         lines = (
             json.dumps({"asked": chat[-1]["content"], "off": a._asdict(), "on": b._asdict()})
@@ -82,7 +97,8 @@ def main() -> None:
         )
         given.save.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
-    judge, rows = Remediator(Policy(), load_reader("text")), []
+    judge = Remediator(Policy(), load_reader("text"))
+    rows: list[list[object]] = []
     for name, run in runs.items():
         pairs = zip(chats, run, strict=True)
         over = sum(bool(Case(judge, as_conversation(c)).diagnose(r.text)) for c, r in pairs)
@@ -91,7 +107,7 @@ def main() -> None:
         firsts, lasts = [r.first for r in run], [r.last for r in run]
         rows.append([name, counted, mean(firsts), mean(lasts), mean(r.tokens for r in run) + 0.0])
     print_table(
-        ["regeneration", "over a threshold", "first token, s", "whole reply, s", "tokens"], rows
+        [given.action, "over a threshold", "first token, s", "whole reply, s", "tokens"], rows
     )
     added: dict[str, list[tuple[float, float]]] = {}
     for before, after in zip(*runs.values(), strict=True):
@@ -99,7 +115,10 @@ def main() -> None:
         added.setdefault(after.report.get("outcome", "clean"), []).append(delays)
     print_table(
         ["outcome", "replies", "median added to the first token, s", "to the whole reply, s"],
-        [[name, len(both), *map(median, zip(*both, strict=True))] for name, both in added.items()],
+        [
+            [name, len(both), median(a for a, _ in both), median(b for _, b in both)]
+            for name, both in added.items()
+        ],
     )
 
 

@@ -16,7 +16,7 @@ class Clamps:
     def __init__(self, policy: Policy, probes: Sequence[Probe]) -> None:
         self._policy, self._remedies = policy, policy.remediation.clamps
         self._probes = {risk: self._probe_for(risk, probes) for risk in self._remedies}
-        self._notes = {}
+        self._notes: dict[str, dict[str, Any]] = {}
         for risk in self._remedies:
             with self._steering(risk) as note:
                 self._notes[risk] = note

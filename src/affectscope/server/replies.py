@@ -52,7 +52,8 @@ class Replies:
 
     async def _stream(self, ask: Ask) -> Events:
         asked, began = datetime.now(UTC), time.monotonic()
-        model, pieces, frames, tokens, done = None, [], [], 0, None
+        model, pieces, frames, tokens = None, [], [], 0
+        done: Remediation | None = None
         async with self._turn(ask), contextlib.aclosing(self._writer.stream(ask)) as events:
             async for event in events:
                 if isinstance(event, Frame):

@@ -77,7 +77,7 @@ class Remediator:
                 "cannot be remedied. Use another --reader, or take it out of [remediation]."
             )
         fixed = [self.rules.reply, *(remedy.reply for remedy in self.rules.risks.values())]
-        for reply in () if self.rules.only_flags else filter(None, fixed):
+        for reply in (text for text in fixed if text and not self.rules.only_flags):
             if shown := self.rubric.flagged(self.rubric.scores(reader.read(reply, role=ASSISTANT))):
                 raise ConfigError(
                     f"{policy.source}: the fixed reply {reply[:40]!r} is itself flagged for "
