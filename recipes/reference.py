@@ -32,8 +32,9 @@ PYTHON = {
 _PROMISED = {"Store": {"add", "delete", "prune", "fingerprints", "turns", "totals", "close"}}
 _OPENING = """# Reference
 
-These are the public names. A program written against them keeps working in every later release;
-any other name may change. `python -m recipes.reference` writes this page, and a test holds the code to it.
+These are the public names. A program written against them keeps working in every later
+release; any other name may change. `python -m recipes.reference` writes this page, and a test
+holds the code to it.
 """
 
 
@@ -71,7 +72,8 @@ def _command_lines() -> Iterator[str]:
         for rows, names in kinds.items()
         if panel and names[1:]
     ]
-    yield "\n## Commands\n\nResults go to standard output, and progress and warnings to standard error."
+    yield "\n## Commands\n"
+    yield "Results go to standard output, and progress and warnings to standard error."
     yield "Exit 2 is an error, 1 a failed check, 3 an inconclusive one, and 130 an interruption."
     for name, command in commands():
         yield f"\n### {name}\n\n{inspect.cleandoc(command.help)}"
@@ -94,11 +96,19 @@ def _command_lines() -> Iterator[str]:
 def _signature(thing: Any) -> str:
     def shown(parameter: inspect.Parameter) -> inspect.Parameter:
         default = parameter.default
-        if default is not parameter.empty and type(default) not in (int, float, str, bool, type(None)):
+        if default is not parameter.empty and type(default) not in (
+            int,
+            float,
+            str,
+            bool,
+            type(None),
+        ):
             default = ...
         return parameter.replace(annotation=parameter.empty, default=default)
 
-    parameters = [shown(p) for p in inspect.signature(thing).parameters.values() if p.name != "self"]
+    parameters = [
+        shown(p) for p in inspect.signature(thing).parameters.values() if p.name != "self"
+    ]
     return str(inspect.Signature(parameters)).replace("Ellipsis", "…")
 
 
