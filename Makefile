@@ -18,7 +18,7 @@ lint: $(DEV)/.ready
 
 # DATA is the folder of public data that recipes/README.md describes.
 benchmarks: $(DEV)/.ready
-	for name in valence rules classifier speed lens probes dialogue gate fairness scale frames server store; do $(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
+	for name in valence rules classifier speed main_job lens probes dialogue gate fairness scale frames server store; do $(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
 
 # The demo has the base install alone, which needs no torch.
 $(DEMO)/.ready: pyproject.toml constraints.txt

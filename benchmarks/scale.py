@@ -2,7 +2,6 @@
 
 import compileall
 import functools
-import json
 import os
 import resource
 import subprocess
@@ -15,8 +14,9 @@ import affectscope
 from affectscope.cli import run
 from affectscope.inputs import Log
 from benchmarks.common import best_times, data_folder, print_table
+from benchmarks.main_job import write_log
 
-COPIES = 20  # of the real chats, so that start-up is a small part of a run
+TURNS = 20_000  # so that start-up is a small part of a run
 
 
 def _score(log: Path, reader: str, workers: int) -> list[str]:
@@ -43,23 +43,16 @@ def _parent_seconds(arguments: list[str]) -> float:
 
 
 def main(data: Path, folder: Path) -> None:
-    talks = [talk.turns for talk in Log(sorted((data / "chats").glob("*.jsonl")))]
-    lines = [
-        json.dumps({"messages": [{"role": turn.role, "content": turn.text} for turn in turns]})
-        for turns in talks
-    ]
-    tiny, once, long = (folder / f"{name}.jsonl" for name in ("tiny", "once", "long"))
-    for path, chosen in ((tiny, lines[:1]), (once, lines), (long, lines * COPIES)):
-        path.write_text("\n".join(chosen), encoding="utf-8")
-    lengths = [len(turn.text) for turns in talks for turn in turns]
+    # Distinct turns, since a repeat would come from a reader's cache.
+    tiny, once, long = (write_log(folder / f"{n}.jsonl", data, n) for n in (2, 1000, TURNS))
+    lengths = [len(turn.text) for talk in Log([once]) for turn in talk.turns]
     compileall.compile_dir(Path(affectscope.__file__).parent, quiet=1)
 
     jobs = (functools.partial(_command, _score(long, "rules", workers)) for workers in (1, 2))
     one, two = best_times(*jobs, rounds=2)
-    job = f"`score`, rules, {len(lengths) * COPIES:,} turns"
+    job = f"`score`, rules, {TURNS:,} turns"
     print_table(["job", "one worker, s", "two workers, s", "speed"], [[job, one, two, one / two]])
 
-    # Each text is read once here, since a repeat would come from the classifier's cache.
     rows = []
     for reader in ("rules", "text"):
         start_up, alone = (_cpu_seconds(_score(log, reader, 1)) for log in (tiny, once))

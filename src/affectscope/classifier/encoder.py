@@ -46,10 +46,11 @@ class OnnxEncoder:
         except Exception as error:  # both libraries raise classes of no narrower kind
             cause = str(error).splitlines()[0]
             raise ConfigError(f"The model in {folder} is damaged: {cause}") from error
+        self._names = [output.name for output in self._session.get_outputs()]
         self.fingerprint = fingerprint(
             weights, tokenizer.replace(b"\r", b""), (folder / MANIFEST).read_text(encoding="utf-8")
         )
 
     def run(self, token_ids: Sequence[int]) -> NDArray[np.float32]:
-        outputs = self._session.run(None, {"input_ids": np.array([token_ids], np.int64)})
-        return np.concatenate([output[0] for output in outputs])
+        outputs = self._session.run(self._names, {"input_ids": np.array([token_ids], np.int64)})
+        return np.concatenate(outputs, axis=None)

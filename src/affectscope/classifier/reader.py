@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from affectscope import prose as prose_package
 from affectscope.classifier import manner, pooling
@@ -64,7 +65,7 @@ class ClassifierReader(Reader):
         self._slices = head_slices(heads)
         self._windows = Windows(encoder.tokenizer, encoder.manifest.max_length)
         self._threads = encoder.threads or _cores()
-        self._values = functools.lru_cache(_REMEMBERED_WINDOWS)(self._run)
+        self._outputs = functools.lru_cache(_REMEMBERED_WINDOWS)(encoder.run)
         # Each dimension and tone: its name, and its place in the output.
         self._scores = [
             (label, self._slices[name].start + at, name)
@@ -90,21 +91,21 @@ class ClassifierReader(Reader):
             pool.shutdown(wait=False, cancel_futures=True)
 
     def _in_turn(self, windows: Sequence[Window]) -> Values:
-        return np.array([self._values(window.token_ids) for window in windows])
+        return self._values([self._outputs(window.token_ids) for window in windows])
 
     def _in_threads(self, windows: Sequence[Window]) -> Values:
         if len(windows) <= _FEW_WINDOWS:
             return self._in_turn(windows)
         with ThreadPoolExecutor(self._threads) as pool:
-            return np.array(list(pool.map(self._values, [w.token_ids for w in windows])))
+            return self._values(list(pool.map(self._outputs, [w.token_ids for w in windows])))
 
-    def _run(self, token_ids: tuple[int, ...]) -> Values:
-        values = self._encoder.run(token_ids).astype(np.float64)
+    def _values(self, outputs: Sequence[ArrayLike]) -> Values:
+        values = np.array(outputs, np.float64)
         for name, head in self.heads.items():
-            part = values[self._slices[name]]
+            part = values[:, self._slices[name]]
             if head.kind == "choice":
-                np.exp(part - part.max(), out=part)
-                part /= part.sum()
+                np.exp(part - part.max(axis=1, keepdims=True), out=part)
+                part /= part.sum(axis=1, keepdims=True)
             elif head.kind == "independent":
                 part[:] = 0.5 + 0.5 * np.tanh(part / 2)  # the sigmoid, without overflow
         return values

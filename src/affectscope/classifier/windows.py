@@ -9,6 +9,7 @@ from tokenizers import Tokenizer
 from affectscope.prose.sentences import sentence_spans
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_WORD = re.compile(" [A-Za-z]")  # each is at least a token
 _FEWEST_WORDS = 3  # a heading or a list's label is read with what follows it
 _LONGEST_TOKEN = 12  # characters; beyond this times the limit, a text cannot be one window
 _LONGEST_PIECE = 20_000  # characters given to the tokenizer at once
@@ -34,7 +35,7 @@ class Windows:
 
     def whole(self, prose: str) -> Window | None:
         """The text as one window, if it fits."""
-        if len(prose) > self._room * _LONGEST_TOKEN:
+        if len(prose) > self._room * _LONGEST_TOKEN or len(_WORD.findall(prose)) > self._room:
             return None
         start, end = len(prose) - len(prose.lstrip()), len(prose.rstrip())
         first, *rest = self._cut(prose, start, end)

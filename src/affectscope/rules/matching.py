@@ -77,7 +77,7 @@ class Matcher:
         state, earlier, read_to, carried = sieve.initial, None, 0, 0
         for sentence in sentences:
             state, passed = _sift(sieve, state, words[read_to : sentence.stop])
-            if passed and earlier and carried > 1:
+            if passed >> 1 & sieve.far_reaching and earlier and carried > 1:
                 # A far gap reaches one sentence back, and the state remembers more than that.
                 state, _ = _sift(sieve, sieve.initial, words[earlier.start : read_to])
                 state = state & sieve.far_reaching | sieve.initial

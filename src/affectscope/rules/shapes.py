@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 # Classes that a word joins by its form or its weights, not by a list.
@@ -137,18 +137,17 @@ class ShapeParser:
 
 def find(steps: Sequence[Step], words: Sequence[Token], start: int, stop: int) -> list[Match]:
     """The matches within `words[start:stop]`: leftmost first, none overlapping."""
-    _, atoms, phrases, _ = opening = steps[0]
-    if opening.kind == ONE:
-        lacks = atoms.isdisjoint
-        firsts = [
-            at for at in range(start, stop) if not lacks(words[at].tags) or words[at].key in phrases
-        ]
-    else:
-        firsts = list(range(start, stop))
+    kind, atoms, phrases, _ = steps[0]
+    firsts: Iterable[int] = range(start, stop)
+    lacks = CLAUSE_OPENERS.isdisjoint if kind == START else atoms.isdisjoint
+    if kind == ONE:
+        firsts = [at for at in firsts if not lacks(words[at].tags) or words[at].key in phrases]
+    elif kind == START:
+        firsts, steps = [at for at in firsts if not (at and lacks(words[at - 1].tags))], steps[1:]
     # All starts advance together, one to a position, so no shape can backtrack without end.
     paths = {at: (at, -1, -1) for at in firsts}
     for step in steps:
-        paths = _advance(step, paths, words, stop)
+        paths = (_consume if step.kind == ONE else _advance)(step, paths, words, stop)
         if not paths:
             return []
     matches: list[Match] = []
@@ -163,8 +162,6 @@ _Paths = dict[int, tuple[int, int, int]]  # position: where it began, and its br
 
 def _advance(step: Step, paths: _Paths, words: Sequence[Token], stop: int) -> _Paths:
     kind = step.kind
-    if kind == ONE:
-        return _consume(step, paths, words, stop)
     if kind <= REPEAT:
         reached = paths
         for _ in range(1 if kind == OPTIONAL else MAX_REPEAT):

@@ -68,11 +68,11 @@ class Sieve:
 
     def bits_after(self, key: str, bits: int) -> dict[str, int]:
         """By the word before: `bits`, and the parts that a phrase with the two can fill."""
-        pairs = {earlier: f"{earlier} {key}" for earlier in self._earlier.get(key, ())}
-        return {
-            earlier: bits | self.bits([pair, *self._groups_of[pair]])
-            for earlier, pair in pairs.items()
-        }
+        after = {}
+        for earlier in self._earlier.get(key, ()):
+            pair = f"{earlier} {key}"
+            after[earlier] = bits | self.bits([pair, *self._groups_of[pair]])
+        return after
 
     def _bits_of(self, pieces: Iterable[str]) -> int:
         return sum({1 << place for piece in pieces for place in self._places.get(piece, ())})

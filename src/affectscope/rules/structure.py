@@ -53,8 +53,8 @@ def walk(
     """The sentences with their cues, and the context in which each word stands."""
     contexts = [0] * len(words)
     sentences: list[Sentence] = []
-    start = 0
-    while start < len(words):
+    start, count = 0, len(words)
+    while start < count:
         if words[start].role == roles.STOP and sentences:
             start += 1
             continue
@@ -87,6 +87,12 @@ def _sentence(  # noqa: C901
                 marks |= part.marks
         marks |= word.marks
         role = word.role
+        if role == CONTENT and modifier < 0 and not (reach or degree or quoted or word.style):
+            # Half of all words: what follows, with nothing pending.
+            contexts[first], previous, was_negated = clause, role, False
+            if word.unit is not None:
+                cues.append((first, at - 1, word.unit, clause))
+            continue
 
         if role >= roles.SUBJECT and role <= roles.DETERMINER:
             # "can't open the stupid app": a new noun phrase is outside both scopes.

@@ -26,6 +26,7 @@ _CLITICS = {"n't": "not", "'m": "am", "'re": "are", "'ve": "have", "'ll": "will"
 _TAKES_IS = frozenset("it that he she there here what who how where this everything everyone "
                       "nothing nobody something someone everybody why life".split())  # fmt: skip
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|_")
+_DRAWN_OUT = re.compile(r"([a-z])\1{2,}")
 _RESPELLINGS = {
     "can't": "can not", "cannot": "can not", "cant": "can not", "won't": "will not",
     "wont": "will not", "shan't": "will not", "ain't": "is not", "aint": "is not",
@@ -87,10 +88,9 @@ def keys_of(text: str) -> list[str]:
 
 def shortenings(key: str) -> list[str]:
     """What a drawn-out word may be: "goooood" is "good" or "god"."""
-    doubled = re.sub(r"([a-z])\1{2,}", r"\1\1", key)
-    if doubled == key:
+    if not _DRAWN_OUT.search(key):
         return [key[:-1]] if len(key) > 3 and key[-1] == key[-2] else []
+    doubled, single = _DRAWN_OUT.sub(r"\1\1", key), _DRAWN_OUT.sub(r"\1", key)
     last_single = re.sub(r"([a-z])\1+$", r"\1", doubled)
-    single = re.sub(r"([a-z])\1{2,}", r"\1", key)
     # A drawn-out ending is nearly always one letter: "sooo", "nooo", "yesss".
     return [last_single, doubled, single] if len(doubled) < 4 else [doubled, last_single, single]

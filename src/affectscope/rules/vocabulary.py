@@ -42,6 +42,7 @@ STYLE_UNITS = {context.CAPITALS: "<capitals>", context.ELONGATED: "<elongated>"}
 _CHARGED = 0.25  # from this valence on, a word is POSITIVE or NEGATIVE
 _REMEMBERED = 100_000
 _LONGEST_WORD = 60
+_PAIR = {2}
 
 
 class Word:
@@ -77,8 +78,10 @@ class Word:
         self.bits_after = vocabulary.grammar.sieve.bits_after(key, self.bits)
         self.role, self.marks = CONTENT, 0
         for tag in tags:
-            self.role = min(self.role, _ROLE_OF.get(tag, CONTENT))
-            self.marks |= _MARKS.get(tag, 0)
+            if tag in _ROLE_OF:
+                self.role = min(self.role, _ROLE_OF[tag])
+            elif tag in _MARKS:
+                self.marks |= _MARKS[tag]
 
 
 _ROLE_OF = {name: role for role, name in enumerate(ROLES)}
@@ -117,6 +120,9 @@ class Vocabulary(dict[str, tuple[Word, ...]]):
 
     def longest_phrase(self, words: list[Word], at: int, lengths: set[int]) -> tuple[Word, int]:
         """The phrase that starts at `at` and its length, or else the word there and 1."""
+        if lengths == _PAIR:
+            one, two = words[at], words[at + 1]
+            return self._word(f"{one.key} {two.key}", one.style | two.style), 2
         for length in sorted(lengths, reverse=True):
             parts = words[at : at + length]
             name = " ".join([word.key for word in parts])
