@@ -1,7 +1,7 @@
 """The main job, and how commands grow with their input: python -m benchmarks.main_job DATA [TURNS]
 
 The main job is `audit -o report.html` with the default reader. It takes about a CPU minute for
-each 1,500 turns.
+each 2,000 turns.
 """
 
 import compileall
@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 import affectscope
 from affectscope.inputs import Log
+from affectscope.inputs.books import read_book
 from affectscope.prose.markup import blank_markup
 from affectscope.prose.sentences import sentence_spans
 from benchmarks.common import data_folder, print_table
@@ -122,7 +123,8 @@ def _jobs(data: Path, folder: Path, turns: int) -> dict[str, list[object]]:
     with script.open("w", encoding="utf-8") as file:
         for chat in varied_chats(data, turns):
             file.writelines(json.dumps({"id": "one"} | line) + "\n" for line in chat["messages"])
-    novels = "\n\n".join(p.read_text("utf-8") for p in sorted((data / "novels").glob("*.txt")))
+    books = map(read_book, sorted((data / "novels").glob("*.txt")))
+    novels = "\n\n".join(passage.text for one in books for passage in one.passages)
     length = _BOOK_CHARACTERS * turns // 1000
     book.write_text((novels * (length // len(novels) + 1))[:length], encoding="utf-8")
     return {

@@ -6,6 +6,7 @@ import re
 _ODD_TEXTS = (
     *"\0\n\r\t \"'\\[]{}()<>|*+?!~^$#:=,;._-@/%\ufeff\u2028\u00b2\u0130\u0663\U0001f600",
     *("", "\n\n", "~~", "<!", "+ ", "nan", "inf", "-1", "1e999", "9" * 5000, "\\ud800", "[" * 2000),
+    *(".a" * 2000, ".99999999999.", ".0.", "<think>", "</tool_call>"),
 )
 ODD_VALUES = (
     *(None, True, False, 0, -1, 1.5, 1e308, 10**30, 10**400, "", " ", "x", "\0", "\ud800"),
@@ -43,8 +44,12 @@ def damaged_value(value, chance):
             roll, (other, other_key) = chance.random(), chance.choice(places)
             if roll < 0.15:
                 del parent[key]
+            elif roll < 0.25 and isinstance(key, str):
+                parent[damaged_text(key, chance)] = parent[key]
+            elif roll < 0.5 and isinstance(parent[key], str):
+                parent[key] = damaged_text(parent[key], chance)
             else:
-                new = other[other_key] if roll < 0.3 else chance.choice(ODD_VALUES)
+                new = other[other_key] if roll > 0.85 else chance.choice(ODD_VALUES)
                 parent[key] = copy.deepcopy(new)
     return value
 

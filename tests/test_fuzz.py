@@ -16,6 +16,7 @@ from affectscope.inputs import Log
 from affectscope.inputs.books import read_book
 from affectscope.inputs.records import Problems
 from affectscope.inputs.saved import saved_turns
+from affectscope.inputs.table_records import column_names
 from affectscope.policy import DEFAULT_FILE, load_policy
 from affectscope.scored import score_turns
 from affectscope.workflows.comparison import compare
@@ -187,3 +188,57 @@ def test_saved_scores(survives, write):
 
     use(write("a.jsonl", saved))
     survives("a.jsonl", lambda chance: damaged_value(saved, chance), use)
+
+
+@pytest.mark.parametrize(
+    ("part", "value"),
+    [
+        ("dimensions", {"valence": 1e308}),
+        ("concepts", {"calm": []}),
+        ("emotions", 1),
+        ("emotion", 1),
+        ("patterns", [{"name": None, "confidence": "x", "start": 0, "end": 1}]),
+    ],
+)
+def test_a_saved_reading_of_the_wrong_type_is_skipped(write, rules, part, value):
+    saved = [one.to_dict() for one in score_turns(Log([write("a.jsonl", chats())]), rules)]
+    saved[1]["reading"][part] = value
+    problems = Problems()
+    assert len(list(saved_turns(write("b.jsonl", saved), problems))) == 3
+    assert [skip.line for skip in problems.examples] == [2]
+
+
+@pytest.mark.parametrize(
+    ("use", "text", "complaint"),
+    [
+        (load_policy, "version = " + "9" * 5000, "not valid TOML"),
+        (read_with_rules, "[classes]\nA: " + "go+ " * 40, "line 2: a phrase has over"),
+        (read_with_rules, "[pattern A]\nmatch: " + "go+_" * 40, "line 2: a phrase has over"),
+        (read_with_rules, "[classes]" + "".join(f"\nC{n}: C{n + 1}" for n in range(2000)), "nest"),
+    ],
+    ids=["long number", "forms in a class", "forms in a shape", "deep classes"],
+)
+def test_what_would_exhaust_a_parser_is_refused(write, use, text, complaint):
+    with pytest.raises(AffectscopeError, match=complaint):
+        use(write("a.txt", text))
+
+
+# Each of these once took time in the square of its size, which at this size is never ending.
+@pytest.mark.parametrize("filler", ["\n", "\n-", " "])
+def test_a_book_with_a_long_blank(write, filler):
+    text = f"---\ntitle: A{filler * 300_000}B\n---\nIt rained."
+    assert read_book(write("a.md", text)).passages[-1].text.endswith("It rained.")
+
+
+def test_axes_with_a_long_blank(write):
+    axes = pytest.importorskip("affectscope.lens.axes")
+    assert axes.load_axes(write("a.txt", f"a{' ' * 90_000}b \t: c"))[f"a{' ' * 90_000}b"] == ["c"]
+
+
+def test_a_table_whose_quotes_never_close(write):
+    log = Log([write("a.csv", "text,note\n" + 'Hi","you\n' * 15_000)])
+    assert sum(len(conversation.turns) for conversation in log) == 15_000
+
+
+def test_a_very_wide_table():
+    assert column_names([*map(str, range(200_000)), "0", ""])[-2:] == ["0 200001", "column 200002"]

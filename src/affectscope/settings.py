@@ -25,7 +25,7 @@ Model = TypeVar("Model", bound=BaseModel)
 def read_toml(path: str | os.PathLike[str], version: int) -> dict[str, Any]:
     try:
         settings = tomllib.loads(read_text(Path(path), LONGEST_FILE))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid TOML: {error}.") from None
     check_version(settings, version, path, f"Begin it with: version = {version}")
     return settings

@@ -16,12 +16,12 @@ _EMPTY_CHAPTER = 12  # words: a heading with no more under it is in a table of c
 _LONGEST_HEADING = 100
 
 _START = re.compile(
-    r"^\W*START OF (?:THE|THIS) PROJECT GUTENBERG[^*\n]*(?:\n[^*\n]+(?=\*))?.*$"
+    r"^[^\w\n]*START OF (?:THE|THIS) PROJECT GUTENBERG[^*\n]*(?:\n[^*\n]+(?=\*))?.*$"
     r"|^\*END\*? ?THE SMALL PRINT.*$",
     re.IGNORECASE | re.MULTILINE,
 )
-_END = re.compile(r"^\W*END OF (?:THE |THIS )?PROJECT GUTENBERG", re.IGNORECASE | re.MULTILINE)
-_TITLE = re.compile(r"^title: *[\"']?(.+?)[\"']? *$", re.IGNORECASE | re.MULTILINE)
+_END = re.compile(r"^[^\w\n]*END OF (?:THE |THIS )?PROJECT GUTENBERG", re.I | re.MULTILINE)
+_TITLE = re.compile(r"^title: *+[\"']?(.{1,300}?)[\"']? *$", re.IGNORECASE | re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\A\s*---\n(?:\w+:.*\n)(?:.*\n){0,50}?---\n")
 _CREDIT = re.compile(r"(?:produced by|transcribed|e-?text prepared|this e-?(?:book|text))", re.I)
 _ASIDE = re.compile(r"\[(?:Illustration|Footnote|Transcriber)[^\]]{0,2000}\]+|!\[[^\]\n]{0,300}\]")

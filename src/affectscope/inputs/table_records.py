@@ -42,8 +42,9 @@ def table_records(file: TextFile, names: Collection[str], problems: Problems) ->
 
 def column_names(header: list[str]) -> list[str]:
     """A blank or repeated name gets its column's number."""
+    first_at = {name: at for at, name in reversed(list(enumerate(header)))}
     return [
-        name if name and name not in header[:at] else f"{name or 'column'} {at + 1}"
+        name if name and first_at[name] == at else f"{name or 'column'} {at + 1}"
         for at, name in enumerate(header)
     ]
 
@@ -63,10 +64,13 @@ def _rows(source: Iterator[str], delimiter: str, line: int) -> Iterator[tuple[in
     """Rows with their line numbers. A stray quote is plain text, and swallows no later row."""
     unread: deque[str] = deque()
     taken: list[str] = []
+    unclosed_before = 0  # a quote that is open on a line before this is known to end badly
 
     def lines() -> Iterator[str]:
         while text := unread.popleft() if unread else next(source, ""):
             taken.append(text)
+            if len(taken) > 1 and line + len(taken) <= unclosed_before:
+                raise csv.Error
             yield text
 
     def new_reader() -> Iterator[list[str]]:
@@ -86,6 +90,7 @@ def _rows(source: Iterator[str], delimiter: str, line: int) -> Iterator[tuple[in
                 taken.clear()
                 reader = new_reader()
                 continue
+            unclosed_before = max(unclosed_before, line + len(taken))
             unread.extendleft(reversed(taken[1:]))
             del taken[1:]
             cells, reader = taken[0].rstrip("\r\n").split(delimiter), new_reader()

@@ -73,7 +73,7 @@ def _parse(file: str, text: str) -> Axes:
     axes: Axes = {}
     for number, line in enumerate(text.splitlines(), 1):
         if content := line.partition("#")[0].strip():
-            name, *rest = re.split(r"\s*[:=\t]\s*", content, maxsplit=1)
+            name, *rest = map(str.strip, re.split(r"(?<!\s)\s*[:=\t]", content, maxsplit=1))
             if not (name and (words := _words(rest))):
                 raise ConfigError(f"{file}, line {number}: expected 'name: word, word, word'.")
             if name.lower() == "version":

@@ -1,12 +1,15 @@
 """A rule set made ready to match: its classes resolved, and its shapes parsed when first tried."""
 
 from collections import defaultdict
+from functools import cached_property
 from typing import NamedTuple
 
 from affectscope.rules.rulefile import Line, Rule, RuleSet
-from affectscope.rules.shapes import Phrases, ShapeParser, Step, spellings
+from affectscope.rules.shapes import Phrases, ShapeError, ShapeParser, Step, spellings
 from affectscope.rules.sieve import Sieve
 from affectscope.rules.tokens import keys_of
+
+_DEEPEST = 50
 
 
 class Shape(NamedTuple):
@@ -36,7 +39,12 @@ class Grammar:
                     self.exceptions[rule].append(line)
                 elif rule.enabled:
                     self.shapes.append(Shape(rule, line))
-        self.sieve = Sieve([shape.line.value for shape in self.shapes], class_phrases)
+        self._class_phrases = class_phrases
+
+    @cached_property
+    def sieve(self) -> Sieve:
+        """Made late, since it trusts that the shapes are sound."""
+        return Sieve([shape.line.value for shape in self.shapes], self._class_phrases)
 
     def steps(self, line: Line) -> tuple[Step, ...]:
         if line.value not in self._parsed:
@@ -55,6 +63,8 @@ def _resolve_classes(classes: dict[str, list[Line]]) -> dict[str, list[tuple[str
                 for member in filter(None, map(str.strip, line.value.split(","))):
                     if member in within:
                         raise line.error(f"the class {member} includes itself")
+                    if len(within) > _DEEPEST:
+                        raise line.error(f"classes nest at most {_DEEPEST} deep")
                     if member in classes:
                         members += resolve(member, (*within, member))
                     elif member.isupper() and len(member) > 1:
@@ -62,7 +72,10 @@ def _resolve_classes(classes: dict[str, list[Line]]) -> dict[str, list[tuple[str
                     elif member.isalpha() and member.islower():
                         members.append((member,))
                     else:
-                        members += _spelled_out(member)
+                        try:
+                            members += _spelled_out(member)
+                        except ShapeError as problem:
+                            raise line.error(problem) from None
             resolved[name] = list(dict.fromkeys(members))
         return resolved[name]
 

@@ -12,6 +12,7 @@ COMPUTED_CLASSES = frozenset(
 MAX_GAP = 30
 MAX_REPEAT = 5
 MAX_STEPS = 24
+MAX_FORMS = 999
 
 ONE, OPTIONAL, REPEAT, GAP, FAR_GAP, NOT_NEXT, NOT_BEFORE, START, END, OPEN, CLOSE = range(11)
 _BARE_STEPS = {"^": START, "$": END, "[": OPEN, "]": CLOSE}
@@ -60,6 +61,8 @@ def spellings(member: str) -> list[tuple[str, ...]]:
     for word in member.split():
         forms = _inflections(word[:-1]) if word[1:].endswith("+") else (word,)
         sequences = [(*sequence, form) for sequence in sequences for form in forms]
+        if len(sequences) > MAX_FORMS:
+            raise ShapeError(f"a phrase has over {MAX_FORMS} forms: use fewer +")
     return sequences
 
 
