@@ -242,3 +242,8 @@ def test_a_table_whose_quotes_never_close(write):
 
 def test_a_very_wide_table():
     assert column_names([*map(str, range(200_000)), "0", ""])[-2:] == ["0 200001", "column 200002"]
+
+
+def test_a_time_that_overflows_is_kept_as_typed(write):
+    time = "10:" + "9" * 60
+    assert next(iter(Log([write("a.jsonl", chats(time=time))]))).metadata["time"] == time

@@ -33,7 +33,7 @@ class Tally:
         for part in ("dimensions", "tone", "concepts"):
             sums = self._sums[part]
             for name, value in getattr(reading, part).items():
-                total = sums.setdefault(name, [0.0, 0])
+                total = sums.get(name) or sums.setdefault(name, [0.0, 0])
                 total[0] += value
                 total[1] += 1
         if "valence" in reading.dimensions:

@@ -34,7 +34,7 @@ def iso_time(value: object, day_first: bool | None) -> object:
             raise AmbiguousDateError(text)
     try:
         return _parse(text, bool(match and day_first)).isoformat()
-    except (ValueError, OverflowError, OSError):
+    except (ValueError, ArithmeticError, OSError):
         return value
 
 

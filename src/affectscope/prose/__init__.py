@@ -1,5 +1,7 @@
 """What every reader of words needs first: the prose in a text, its language, its sentences."""
 
+import functools
+
 from affectscope.errors import InputError
 from affectscope.prose.language import is_english
 from affectscope.prose.markup import blank_markup
@@ -21,9 +23,16 @@ def check_text(text: str) -> None:
 def find_prose(text: str) -> tuple[str, str | None]:
     """`text` with code and markup blanked, offsets intact, and why it cannot be scored, if so."""
     check_text(text)
+    return _remembered(text) if 200 < len(text) < 4000 else _find_prose(text)
+
+
+def _find_prose(text: str) -> tuple[str, str | None]:
     if not text.strip(_INVISIBLE).strip():
         return text, EMPTY
     prose = blank_markup(text)
     if prose is not text and not prose.strip(_INVISIBLE + ".,;:()[]{}*#|-"):
         return prose, ONLY_CODE
     return prose, None if is_english(prose) else NOT_ENGLISH
+
+
+_remembered = functools.lru_cache(256)(_find_prose)  # each part of a reader asks in turn
