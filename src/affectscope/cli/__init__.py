@@ -27,6 +27,8 @@ COMMANDS = (
     "ingest",
     "export",
     "store",
+    "drift",
+    "review",
     "track",
     "duet",
     "arc",

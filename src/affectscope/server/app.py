@@ -15,14 +15,37 @@ from affectscope.errors import ConfigError
 from affectscope.server.guard import Guard
 from affectscope.server.keys import Keyring
 from affectscope.server.metrics import CountRequests
-from affectscope.server.routes import aep, duet, openai, pages, status, text
+from affectscope.server.monitor import Monitor
+from affectscope.server.routes import (
+    aep,
+    alerts,
+    dashboard,
+    duet,
+    ingest,
+    openai,
+    pages,
+    review,
+    status,
+    text,
+)
 from affectscope.server.service import Service
 from affectscope.server.settings import Settings
 from affectscope.server.supervisor import Supervisor
 from affectscope.server.wire import Json, Refusal
 from affectscope.settings import mistake
 
-ROUTERS = (text.router, aep.router, openai.router, duet.router, status.router, pages.router)
+ROUTERS = (
+    text.router,
+    alerts.router,
+    aep.router,
+    openai.router,
+    duet.router,
+    ingest.router,
+    dashboard.router,
+    review.router,
+    status.router,
+    pages.router,
+)
 
 
 def create_app(settings: Settings) -> FastAPI:
@@ -34,10 +57,12 @@ def create_app(settings: Settings) -> FastAPI:
             "Make one with: affectscope keys add TENANT"
         )
     service = Service(settings)
+    monitor = Monitor(service.storage, settings, service.metrics) if service.storage else None
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        yield
+        with monitor.running() if monitor else contextlib.nullcontext():
+            yield
         await service.close()
 
     app = FastAPI(
@@ -61,7 +86,7 @@ def create_app(settings: Settings) -> FastAPI:
         ],
         exception_handlers={RequestValidationError: _invalid, HTTPException: _unserved},
     )
-    app.state.service = service
+    app.state.service, app.state.monitor = service, monitor
     for router in ROUTERS:
         app.include_router(router)
     app.mount("/static", pages.static_files)
@@ -70,7 +95,8 @@ def create_app(settings: Settings) -> FastAPI:
 
 async def _invalid(request: Request, error: RequestValidationError) -> Response:
     problem = error.errors()[0]
-    if problem["type"] == "json_invalid" or not isinstance(error.body, dict):
+    in_body = problem["loc"][0] == "body"
+    if in_body and (problem["type"] == "json_invalid" or not isinstance(error.body, dict)):
         message = "Send a JSON object, with 'Content-Type: application/json'."
     else:
         message = f"{mistake(problem | {'loc': problem['loc'][1:]})[:300]}."

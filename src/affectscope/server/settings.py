@@ -4,9 +4,13 @@ import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from affectscope.policy import Policy
+
+if TYPE_CHECKING:
+    from affectscope.store import Privacy
+    from affectscope.workflows.webhook import Webhook
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,11 @@ class Settings:
     upstream_model: str | None = None  # for requests that name none
     upstream_key: str = field(default="", repr=False)
     upstream_timeout: float = 300.0  # seconds of silence
+
+    db: str | None = field(default=None, repr=False)  # None records nothing
+    privacy: "Privacy | None" = None
+    drift_every: float = 3600.0  # seconds; 0 is never
+    webhook: "Webhook | None" = None
 
     @property
     def on_loopback(self) -> bool:

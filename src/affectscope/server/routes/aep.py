@@ -4,10 +4,11 @@ from collections.abc import AsyncGenerator
 from typing import Any, Self
 
 from fastapi import APIRouter, Request, Response
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from affectscope.server.engine import EVERY, Ask, Events
 from affectscope.server.frames import NEUTRAL, Frame
+from affectscope.server.labels import labels_of
 from affectscope.server.routes.bodies import Body, Every, Messages
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, aep_event
@@ -27,6 +28,7 @@ class ChatRequest(Body):
     top_p: float = Field(default=0.9, ge=0, le=1)
     seed: int | None = None
     aep_every: Every = EVERY
+    metadata: JsonValue = Field(default=None, description="conversation, scenario and region.")
 
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
@@ -37,14 +39,19 @@ class ChatRequest(Body):
 
 @router.post("/chat")
 async def chat(given: ChatRequest, request: Request, service: Served) -> Response:
-    """A reply as Server-Sent Events: token, aep, error, and last done."""
+    """A reply as Server-Sent Events: token, aep, remediation, error, and last done."""
     messages: list[Any] = [{"role": SYSTEM, "content": given.system}] if given.system else []
     messages += given.messages or [{"role": USER, "content": given.prompt}]
     body = given.model_dump(
         include={"max_tokens", "temperature", "top_p", "seed"}, exclude_none=True
     )
+    labels = labels_of(given.metadata, request.headers)
     ask = Ask(
-        body | {"messages": messages}, request.url.path, request.state.tenant, given.aep_every
+        body | {"messages": messages},
+        request.url.path,
+        request.state.tenant,
+        given.aep_every,
+        labels,
     )
     events = await service.replies.stream(ask)
     return EventStream(_written(events), events)
@@ -54,6 +61,8 @@ async def _written(events: Events) -> AsyncGenerator[bytes]:
     async for event in events:
         if isinstance(event, Frame):
             yield aep_event("aep", frame=event.to_dict())
+        elif event.remediation:
+            yield aep_event("remediation", **event.data["remediation"])
         elif event.text:
             yield aep_event("token", text=event.text)
     yield aep_event("done")
