@@ -44,7 +44,7 @@ class Layout:
         """The column that serves `purpose` in records like this one."""
         if given := getattr(self, purpose):
             return str(given)
-        return _usual_key(tuple(record), purpose)
+        return find_key(record, USUAL_NAMES[purpose].split())
 
     def role_of(self, value: object) -> str | None:
         if value is None or isinstance(value, dict | list):
@@ -62,22 +62,8 @@ def plain(name: str) -> str:
 
 
 def find_key(record: Iterable[str], names: Iterable[str]) -> str | None:
-    keys = _by_plain_name(tuple(record))
-    for name in names:
-        if name in keys:
-            return keys[name]
-    return None
-
-
-# A log's records have only a few sets of keys among them.
-@functools.lru_cache(maxsize=64)
-def _by_plain_name(keys: tuple[str, ...]) -> dict[str, str]:
-    return {plain(key): key for key in reversed(keys)}
-
-
-@functools.lru_cache(maxsize=64)
-def _usual_key(keys: tuple[str, ...], purpose: str) -> str | None:
-    return find_key(keys, USUAL_NAMES[purpose].split())
+    keys = {plain(key): key for key in reversed(list(record))}
+    return next((keys[name] for name in names if name in keys), None)
 
 
 def lookup(record: Any, path: str | None) -> Any:
