@@ -69,7 +69,7 @@ class _Models:
 
     def probe(self, source: Any) -> Any:
         from affectscope.probes.probe import Probe
-        from affectscope.probes.sources import load_probe, read_probe
+        from affectscope.probes.sources import attach, read_probe
 
         if isinstance(source, Probe) and self._given is None:
             self._loaded.setdefault(source.model.name, source.model)
@@ -79,8 +79,8 @@ class _Models:
         if self._given is not None:
             main = self.main(encoders=True)
             if main.is_encoder or not directions.method.get("encoder"):
-                return load_probe(source, main)
+                return attach(directions, main, source)
             loading = {"device": loading["device"]}
         if name not in self._loaded:
             self._loaded[name] = LanguageModel.load(name, encoders=True, **loading)
-        return load_probe(source, self._loaded[name])
+        return attach(directions, self._loaded[name], source)

@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from affectscope import load_reader, stats
-from affectscope.activations import pooling
+from affectscope.activations import pooling, storage
 from affectscope.activations.model import LanguageModel
 from affectscope.probes import Dataset, Probe, collect_activations, fit_probe, load_probe, methods
 from affectscope.probes.splits import make_splits
@@ -312,3 +312,22 @@ def test_a_probe_for_another_model_is_refused(with_tiny, write):
     assert "is a probe for" in with_tiny("read", "hi", "--probe", "p", model=1).error
     assert "Two probes" in with_tiny("read", "hi", "--probe", "p", "--probe", "p").error
     assert "is not a lens" in with_tiny("read", "hi", "--reader", "lens", "--lens", "p").error
+
+
+def test_a_probe_named_valence_is_not_taken_for_the_probe_of_states(with_tiny, write):
+    rated = [{"text": text, "label": at % 5} for at, text in enumerate(TEXTS)]
+    data = write("mine.jsonl", rated)
+    assert with_tiny("probe", "fit", data, "--name", "valence", "-o", "p").code == 0
+    assert "Give mine.jsonl" in with_tiny("probe", "report", "--probe", "p").error
+    report = with_tiny("probe", "report", data, "--probe", "p", "--json").json
+    assert (report["data"], list(report["targets"])) == ("mine.jsonl", ["valence"])
+
+
+def test_a_probes_file_is_read_once(run, with_tiny, write, monkeypatch):
+    assert with_tiny("probe", "fit", write("a.jsonl", rows()), "-o", "p").code == 0
+    opened, read = [], storage.read
+    monkeypatch.setattr(storage, "read", lambda path: opened.append(str(path)) or read(path))
+    for command in (["read", WARM], ["probe", "show", WARM], ["probe", "report", "a.jsonl"]):
+        opened.clear()
+        assert run(*command, "--probe", "p").code == 0
+        assert opened.count("p") == 1

@@ -153,3 +153,21 @@ def test_steering_a_real_model_moves_the_valence_of_its_replies(small, classifie
             replies = chat.replies(prompts, range(3))
         means.append(sum(classifier.read(r.text).dimensions["valence"] for r in replies) / 3)
     assert means[0] + 0.3 < means[1]
+
+
+def test_a_concept_is_scored_by_its_probe_and_a_base_model_continues(run, tiny_folders):
+    texts = [f"{word} {n}" for word in ("happy", "sad") for n in range(5)]
+    probe = fit_probe(texts, [1] * 5 + [0] * 5, name="cheer", model=tiny_folders[0])
+    probe.save("p")
+    command = ("steer", "Hi", "--probe", "p", "--toward", "cheer", "--max-tokens", 8, "--json")
+    result = run(*command).json
+    assert (result["measure"], result["measured_by"]["reader"]) == ("cheer", "probe")
+    plain, steered = result["replies"]
+    unsteered_reading = probe.reader().read(steered["text"]).concepts["cheer"]
+    assert steered["scores"]["cheer"] == pytest.approx(unsteered_reading, abs=1e-3)
+
+    answered = run(*command, "--chat", "--measure", "warmth").json
+    assert answered["measured_by"]["reader"] == "text"
+    raw, chat = (LocalChat(probe.model, max_tokens=8, raw=raw).reply("Hi") for raw in (True, False))
+    assert probe.model.tokens.tokenizer.decode(raw.prompt_ids) == "<s>Hi"
+    assert (plain["text"], answered["replies"][0]["text"]) == (raw.text, chat.text)

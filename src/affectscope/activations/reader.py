@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice, tee
 from pathlib import Path
+from typing import NamedTuple
 
 from affectscope.activations.batching import Item
 from affectscope.activations.directions import PLAIN, Directions
@@ -12,11 +13,20 @@ from affectscope.activations.templates import Chat
 from affectscope.activations.verdicts import Verdicts
 from affectscope.fingerprint import fingerprint, package_files
 from affectscope.progress import progress
-from affectscope.prose import check_text, find_prose
+from affectscope.prose import find_prose
 from affectscope.reading import Reader, Reading
 from affectscope.transcript import ASSISTANT, USER, Conversation, Turn, standard_role
 
 _LONG_TEXT = 10_000  # characters; from here on one text is worth a progress bar
+
+
+class _Prepared(NamedTuple):
+    conversation: Conversation
+    prose: list[tuple[str, str | None]]  # each turn's, and why it is unscored
+
+    @classmethod
+    def of(cls, conversation: Conversation) -> "_Prepared":
+        return cls(conversation, [find_prose(turn.text) for turn in conversation.turns])
 
 
 class DirectionReader(Reader):
@@ -45,8 +55,8 @@ class DirectionReader(Reader):
         self._verdicts = Verdicts(name, self.fingerprint, directions, sentences, tokens)
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
-        turn, done = Turn(text, standard_role(role)), 0
-        (item,) = self._items(Conversation([turn]))
+        prepared, done = _Prepared.of(Conversation([Turn(text, standard_role(role))])), 0
+        (item,) = self._items(prepared)
         with progress("Reading", bar=len(text) > _LONG_TEXT) as advance:
 
             def on_read(characters: int) -> None:
@@ -54,7 +64,7 @@ class DirectionReader(Reader):
                 advance(done := done + characters, len(text) * isinstance(item, str))
 
             (projected,) = self._projector.project([item], on_read)
-        return self._readings(Conversation([turn]), iter([projected]))[0]
+        return self._readings(prepared, iter([projected]))[0]
 
     def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
         return (
@@ -62,31 +72,28 @@ class DirectionReader(Reader):
         )
 
     def read_conversations(self, conversations: Iterable[Conversation]) -> Iterator[list[Reading]]:
-        ours, theirs = tee(conversations)
+        ours, theirs = tee(map(_Prepared.of, conversations))
         projections = self._projector.project(item for talk in theirs for item in self._items(talk))
-        return (self._readings(conversation, projections) for conversation in ours)
+        return (self._readings(prepared, projections) for prepared in ours)
 
     def _in_context(self, conversation: Conversation) -> bool:
         uses = self.directions.baselines
         return len(uses) > 1 and any(turn.role in (USER, ASSISTANT) for turn in conversation.turns)
 
-    def _items(self, conversation: Conversation) -> list[Item]:
+    def _items(self, prepared: _Prepared) -> list[Item]:
+        conversation, prose = prepared
         if self._in_context(conversation):
-            for turn in conversation.turns:
-                check_text(turn.text)
             return [Chat.of(conversation)]
-        return ["" if find_prose(turn.text)[1] else turn.text for turn in conversation.turns]
+        pairs = zip(conversation.turns, prose, strict=True)
+        return ["" if unscored else turn.text for turn, (_, unscored) in pairs]
 
-    def _readings(
-        self, conversation: Conversation, projections: Iterator[Projected]
-    ) -> list[Reading]:
-        turns, in_context = conversation.turns, self._in_context(conversation)
+    def _readings(self, prepared: _Prepared, projections: Iterator[Projected]) -> list[Reading]:
+        turns, in_context = prepared.conversation.turns, self._in_context(prepared.conversation)
         parts = (
             next(projections).by_turn(len(turns)) if in_context else islice(projections, len(turns))
         )
         readings = []
-        for turn, projected in zip(turns, parts, strict=True):
-            prose, unscored = find_prose(turn.text)
+        for turn, (prose, unscored), projected in zip(turns, prepared.prose, parts, strict=True):
             use = PLAIN if not in_context else ASSISTANT if turn.role == ASSISTANT else USER
             readings.append(
                 Reading(self.name, self.fingerprint, unscored=unscored)

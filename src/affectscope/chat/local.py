@@ -30,7 +30,10 @@ class LocalChat:
         max_tokens: int = 80,
         temperature: float = 0.7,
         top_p: float = 0.9,
+        raw: bool = False,
     ) -> None:
+        """`raw` continues a prompt that is a string, where otherwise it is answered."""
+        self.raw = raw
         check_sampling(max_tokens, temperature, top_p)
         self.model = LanguageModel.load(model)
         self.max_tokens, self.temperature, self.top_p = max_tokens, temperature, top_p
@@ -64,9 +67,12 @@ class LocalChat:
         ]
 
     def prompt_ids(self, prompt: Prompt) -> list[int]:
-        conversation = as_conversation([Turn(prompt, USER)] if isinstance(prompt, str) else prompt)
-        chat = Chat.of(conversation)
-        start, pieces = chat_tokens(self.model.tokens, chat, prompt=True)
+        tokens = self.model.tokens
+        if self.raw and isinstance(prompt, str):
+            start, pieces = tokens.start, tokens.stream(prompt)
+        else:
+            talk = as_conversation([Turn(prompt, USER)] if isinstance(prompt, str) else prompt)
+            start, pieces = chat_tokens(tokens, Chat.of(talk), prompt=True)
         ids = [start, *(token for piece, _ in pieces for token in piece)]
         if len(ids) + self.max_tokens > self.model.longest:
             raise InputError(

@@ -88,12 +88,15 @@ class ModelOptions:
 
     def load_probe(self, path: Path | None) -> tuple["Probe", tuple[int, ...] | None]:
         """That probe, with its own model unless another was named; or the probe of states."""
-        from affectscope.probes.sources import load_probe, read_probe
+        from affectscope.probes.sources import attach, read_probe, states_probe
 
-        if path:
-            self.model = self.model or read_probe(path).origin.name
+        if not path:
+            model, layers = self.load(encoders=True)
+            return states_probe(model, batch_size=self.batch_size), layers
+        directions = read_probe(path)
+        self.model = self.model or directions.origin.name
         model, layers = self.load(encoders=True)
-        return load_probe(path, model), layers
+        return attach(directions, model, path), layers
 
 
 @dataclasses.dataclass

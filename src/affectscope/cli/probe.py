@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from affectscope.cli.console import print_json, tell, terminal
-from affectscope.cli.options import Json, ModelOptions, OneProbe, TextFile, Words
+from affectscope.cli.console import print_json, show_findings, tell, terminal
+from affectscope.cli.options import Json, Lens, ModelOptions, OneProbe, TextFile, Words
 from affectscope.cli.read import given_text
 from affectscope.errors import ConfigError, InputError
 from affectscope.files import atomic_output, check_output
-from affectscope.render.safe import one_line
 
 if TYPE_CHECKING:
     from affectscope.probes import Dataset
@@ -133,14 +132,15 @@ def report(
     colour_by: Annotated[
         str | None, typer.Option("--colour-by", "--color-by", help="A column, for the projection.")
     ] = None,
+    lens: Lens = None,
     as_json: Json = False,
 ) -> None:
     """Check a probe on held-out rows, beside controls. With --probe, that file's own settings.
 
     Example: `affectscope probe report replies.csv --probe empathy.safetensors -o probe.html`
     """
-    from affectscope.probes import fitting, load_probe
-    from affectscope.probes.sources import read_probe
+    from affectscope.probes import fitting
+    from affectscope.probes.sources import attach, read_probe
     from affectscope.render.probe_report import probe_findings, probe_page
     from affectscope.workflows.probe_report import probe_report
 
@@ -160,7 +160,8 @@ def report(
         else contextlib.nullcontext() as page
     ):
         model, layers = models.load(encoders=True)
-        given, recipe = load_probe(probe, model) if probe else None, how.recipe(layers)
+        given = attach(fitted, model, probe) if fitted and probe else None
+        recipe = how.recipe(layers)
         if given:
             recipe = dataclasses.replace(recipe, **given.settings)
         study = fitting.run_study(dataset, model, recipe, models.batch_size)
@@ -169,14 +170,14 @@ def report(
             raise InputError(
                 f"These rows' labels are not those of {probe}: {', '.join(given.names)}."
             )
-        result = probe_report(study, given or fitting.probe_from(study, model), text, colour_by)
+        checked = given or fitting.probe_from(study, model)
+        result = probe_report(study, checked, text, colour_by, lens)
         if page:
             page.write(probe_page(result))
     if as_json:
         print_json(result)
     else:
-        for _, headline, detail in probe_findings(result):
-            print(one_line(f"{headline} {detail}"))
+        show_findings(probe_findings(result))
     tell(f"Wrote {output}." if output else "Add -o probe.html for the charts.")
 
 

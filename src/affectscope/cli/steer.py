@@ -41,6 +41,12 @@ def steer(
     measure: Annotated[str | None, _how(help="The text reader's score to watch.")] = None,
     probe: OneProbe = None,
     policy: Annotated[Path | None, _how(help="A TOML file of what is allowed.")] = None,
+    raw: Annotated[
+        bool | None,
+        _sampling(
+            "--raw/--chat", help="Continue the text, or answer it. Raw with no chat template."
+        ),
+    ] = None,
     max_tokens: Annotated[int, _sampling(min=1, help="In a reply.")] = 80,
     temperature: Annotated[float, _sampling(min=0, help="0 takes the likeliest token.")] = 0.7,
     seed: Annotated[int, _sampling(min=0, max=2**32, help="The same seed, the same replies.")] = 0,
@@ -89,7 +95,9 @@ def steer(
     plan = Plan(
         toward, strengths, remove, bounds, layers, rules, controls, measure, seed, models.batch_size
     )
-    chat = LocalChat(loaded.model, max_tokens=max_tokens, temperature=temperature)
+    if raw is None:
+        raw = not loaded.model.tokens.tokenizer.chat_template
+    chat = LocalChat(loaded.model, max_tokens=max_tokens, temperature=temperature, raw=raw)
     with progress("Writing") as advance:
         result = dose_response(loaded, chat, prompts, plan, advance)
     if output:

@@ -1,14 +1,17 @@
 """Texts with labels, for training and for checking a model."""
 
+import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from affectscope.errors import InputError
-from affectscope.files import open_text
-from affectscope.inputs.containers import records_of
-from affectscope.inputs.layout import USUAL_NAMES, Layout, find_key, lookup
+from affectscope.files import UnrelatedFileError
+from affectscope.inputs.containers import column_words
+from affectscope.inputs.layout import USUAL_NAMES, Layout, find_key, lookup, plain
 from affectscope.inputs.records import Problems, Record
+from affectscope.inputs.sources import Rows, Source, Sources
 from affectscope.transcript import LabelledText
 
 NO_VALUE = "(none)"
@@ -29,13 +32,31 @@ class Table(NamedTuple):
 
 
 def read_records(path: Path, problems: Problems, columns: Sequence[str | None]) -> Table:
-    """`columns` are those expected, which help to find the header."""
-    with open_text(path) as file:
-        records = list(records_of(path, file, Layout(), problems, list(filter(None, columns))))
+    """`columns` are those expected, which help to find the header, and the sheet of a workbook."""
+    if os.path.isdir(path):  # noqa: PTH112 (never raises)
+        raise InputError(f"Cannot read {path}: it is a directory. Name one file of rows.")
+    expected = list(filter(None, columns))
+    (source,) = Sources([path], Layout(), problems, expected).named
+    if not (tables := list(_tables(source))):
+        raise InputError(f"{source.name} holds no rows with a text and a label.")
+    known = column_words(Layout(), [*expected, *_LABEL_NAMES])
+    best = max(tables, key=lambda t: (sum(plain(key) in known for key in t.keys), len(t.records)))
+    if others := [table.name for table in tables if table is not best]:
+        problems.warnings.append(f"Read {best.name}, and left out {', '.join(others[:10])}.")
+    return best
+
+
+def _tables(source: Source) -> Iterator[Table]:
+    with source.open() as content:
+        if not isinstance(content, Rows):
+            for inner in content:
+                with contextlib.suppress(UnrelatedFileError):
+                    yield from _tables(inner)
+            return
+        records = list(content.records)
     objects = [record.value for record in records if isinstance(record.value, dict)]
-    if not objects:
-        raise InputError(f"{file.name} holds no rows with a text and a label.")
-    return Table(file.name, records, list(dict.fromkeys(key for value in objects for key in value)))
+    if objects:
+        yield Table(source.name, records, list(dict.fromkeys(k for row in objects for k in row)))
 
 
 def read_labelled(

@@ -38,10 +38,13 @@ class Source(NamedTuple):
 
 
 class Sources:
-    def __init__(self, paths: Sequence[Path], layout: Layout, problems: Problems) -> None:
+    def __init__(
+        self, paths: Sequence[Path], layout: Layout, problems: Problems, columns: Sequence[str] = ()
+    ) -> None:
+        """`columns` are any that are expected beyond the layout's."""
         self.files: list[Path] = []
         self.passed_over: list[str] = []
-        self._layout, self._problems = layout, problems
+        self._layout, self._problems, self._columns = layout, problems, columns
         self._finished_bytes = 0
         self._open: IO[bytes] | None = None
         uses = Counter(path.name for path in paths)
@@ -99,7 +102,7 @@ class Sources:
         if not (is_parquet or start.startswith(_ZIP_STARTS) or told in BINARY_CONTAINERS):
             text = as_text(name, file)
             is_prose = not told and container_of(path, text, self._layout) == "lines"
-            yield Rows(records_of(path, text, self._layout, self._problems), is_prose)
+            yield Rows(records_of(path, text, self._layout, self._problems, self._columns), is_prose)
             return
         with contextlib.ExitStack() as stack:
             if packed or not file.seekable():  # these formats are read from their end
@@ -112,7 +115,8 @@ class Sources:
             archive = stack.enter_context(zipfile.ZipFile(file))
             if "xl/workbook.xml" in archive.namelist():
                 check_unpacked_size(name, archive.infolist())
-                sheets = stack.enter_context(open_sheets(name, file, column_words(self._layout)))
+                words = column_words(self._layout, self._columns)
+                sheets = stack.enter_context(open_sheets(name, file, words))
                 yield _sheets(name, label, sheets)
             else:
                 yield [] if packed else self._members(name, label, archive)

@@ -25,9 +25,13 @@ def load_probe(source: ProbeSource | None = None, model: Any = None, **loading: 
         return source
     directions = source.directions if isinstance(source, Probe) else read_probe(Path(source))
     model = directions.origin.name if model is None else model
-    loaded = LanguageModel.load(model, encoders=True, **loading)
-    directions.origin.check(loaded, "This" if isinstance(source, Probe) else source, "probe")
-    return Probe(directions, loaded)
+    return attach(directions, LanguageModel.load(model, encoders=True, **loading), source)
+
+
+def attach(directions: Directions, model: LanguageModel, source: ProbeSource) -> Probe:
+    """Refuses a model other than the one that `source` was fitted to."""
+    directions.origin.check(model, "This" if isinstance(source, Probe) else source, "probe")
+    return Probe(directions, model)
 
 
 def read_probe(path: Path) -> Directions:
@@ -46,6 +50,7 @@ def states_probe(
         found = cache.directions_at(path)
         if found and found.origin.is_kin_of(model) and layer in (None, *found.vectors):
             return Probe(found, model)
+    cache.announce_fit("probe of states", model.name)
     probe = fit_probe(model=model, layer=layer, batch_size=batch_size)
     cache.keep_directions(own, probe.directions)
     return probe

@@ -54,6 +54,8 @@ def probe_findings(report: dict[str, Any]) -> list[tuple[str, str, str]]:
             f"{figure(target['layers'][report['layer']]['shuffled'])}, "
             f"and a small MLP {figure(target['methods']['MLP']['score'])}."
         )
+        if rows < _FEW_ROWS:
+            detail += f" A verdict takes {_FEW_ROWS} test rows, so about {5 * _FEW_ROWS} in all."
         found.append((level, f"{name}: {verdict}.", detail))
     return found
 

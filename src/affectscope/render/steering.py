@@ -59,6 +59,9 @@ def show_steering(console: Console, result: dict[str, Any]) -> None:
         ]
         if trends:
             console.print(f"Rank correlation of strength with {measure}: {', '.join(trends)}.")
+    if result["measured_by"]["reader"] == "probe":
+        caveat = f"The probe that steered also scores {measure}, from each reply's text alone."
+        console.print(one_line(f"{caveat} That is no independent check: read the replies."))
     if disclosed := next((r["disclosure"] for r in replies if r["disclosure"]), None):
         console.print(one_line(f'Disclose with each steered reply: "{disclosed}"'), style="yellow")
 
@@ -94,7 +97,8 @@ def dose_chart(result: dict[str, Any]) -> "alt.TopLevelMixin":
         .encode(x="strength:Q", color=colour)
         .properties(width=340, height=240)
     )
-    effect = base.encode(y=alt.Y("mean:Q", title=f"{result['measure']}, by the text reader"))
+    measured = f"{one_line(result['measure'], 40)}, by the {result['measured_by']['reader']} reader"
+    effect = base.encode(y=alt.Y("mean:Q", title=measured))
     fluency = base.encode(y=alt.Y("perplexity:Q", title="perplexity, by the unsteered model"))
     prompts = f"{start['replies']:,} prompt{'s' * (start['replies'] > 1)}"
     subtitle = f"{one_line(result['model'], 80)}; means over {prompts}"

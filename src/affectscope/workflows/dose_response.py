@@ -1,4 +1,4 @@
-"""Replies under steering, measured by the text reader, beside random directions."""
+"""Replies under steering, measured, beside random directions."""
 
 import contextlib
 import math
@@ -15,6 +15,7 @@ from affectscope.probes import Probe, steering
 from affectscope.progress import Advance, unwatched
 from affectscope.readers import load_reader
 from affectscope.reading import DIMENSIONS, TONES
+from affectscope.transcript import ASSISTANT
 
 UNSTEERED, STEERED, RANDOM = "unsteered", "steered", "random"
 _BATCH = 16
@@ -41,9 +42,7 @@ def dose_response(
 ) -> dict[str, Any]:
     """Every condition uses the same draws, so that a difference is the steering's."""
     name = probe.directions.names[probe.place_of(plan.toward)]
-    measure = plan.measure or (
-        name if name in (*DIMENSIONS, *TONES) else _MEASURES.get(name, "valence")
-    )
+    measure = plan.measure or _usual_measure(probe, name)
     conditions = list(_conditions(plan))
 
     def steered(kind: str, settings: dict[str, Any]) -> Any:
@@ -58,7 +57,9 @@ def dose_response(
     for prompt in prompts:
         chat.prompt_ids(prompt)
 
-    reader, records, size = load_reader(), [], plan.batch_size or _BATCH
+    text_reader, records, size = load_reader(), [], plan.batch_size or _BATCH
+    # The text reader knows nothing of a user's own concept. The probe reads that, unsteered.
+    reader = text_reader if measure in (*DIMENSIONS, *TONES) else probe.reader()
     for kind, settings in conditions:
         for first in range(0, len(prompts), size):
             batch = prompts[first : first + size]
@@ -67,7 +68,9 @@ def dose_response(
                     batch, range(plan.seed + first, plan.seed + first + len(batch))
                 )
             for prompt, reply in zip(batch, replies, strict=True):
-                scores = reader.read(reply.text, role="assistant").scores
+                scores = text_reader.read(reply.text, role=ASSISTANT).scores
+                if reader is not text_reader:
+                    scores |= reader.read(reply.text, role=ASSISTANT).concepts
                 strength = 0.0 if kind == UNSTEERED else settings.get("strength")
                 records.append(_record(prompt, reply, kind, strength, scores, chat.surprise(reply)))
             on_reply(len(records), len(conditions) * len(prompts))
@@ -82,6 +85,11 @@ def dose_response(
         "rank_correlation": {kind: _trend(records, kind, measure) for kind in (STEERED, RANDOM)},
         "replies": records,
     }
+
+
+def _usual_measure(probe: Probe, name: str) -> str:
+    is_state = probe.directions.readouts[name] == "mood"
+    return _MEASURES.get(name, "valence") if is_state else name
 
 
 def _conditions(plan: Plan) -> Iterator[tuple[str, dict[str, Any]]]:

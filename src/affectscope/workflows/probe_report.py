@@ -13,7 +13,7 @@ from affectscope.probes.study import Study
 from affectscope.probes.timeline import timeline
 from affectscope.progress import progress
 from affectscope.readers import load_reader
-from affectscope.reading import TONES, Reading
+from affectscope.reading import TONES, Reader, Reading
 
 _COMPARED = 150
 _DIFFERING = 8
@@ -22,12 +22,18 @@ _SAMPLE_LENGTH = 200  # characters
 
 
 def probe_report(
-    study: Study, probe: Probe, text: str | None = None, colour_by: str | None = None
+    study: Study,
+    probe: Probe,
+    text: str | None = None,
+    colour_by: str | None = None,
+    lens: str | None = None,
 ) -> dict[str, Any]:
     dataset, test = study.dataset, np.flatnonzero(study.splits.test)
     sample = text or dataset.rows[test[0]].text[:_SAMPLE_LENGTH]
-    # These two can refuse what the user gave, so they go before the long work.
+    # These can refuse what the user gave, so they go before the long work.
     shown = {"timeline": timeline(probe, sample), "projection": checks.projection(study, colour_by)}
+    wants_lens = lens or not probe.model.is_encoder
+    lens_reader = load_reader("lens", model=probe.model, lens=lens) if wants_lens else None
     targets = {}
     scores = checks.calibrated_scores(study, probe)
     with progress("Checking") as advance:
@@ -55,11 +61,13 @@ def probe_report(
         "layer": probe.layer,
         "targets": targets,
         **shown,
-        "agreement": _agreement(study, probe, scores[0][:, 0]),
+        "agreement": _agreement(study, probe, scores[0][:, 0], lens_reader),
     }
 
 
-def _agreement(study: Study, probe: Probe, scores: stats.Floats) -> dict[str, Any]:
+def _agreement(
+    study: Study, probe: Probe, scores: stats.Floats, lens: Reader | None
+) -> dict[str, Any]:
     """The probe's first score, beside the nearest thing that the other readers measure."""
     dataset, name = study.dataset, probe.names[0]
     test = np.flatnonzero(study.splits.test & dataset.targets[0].known)
@@ -69,10 +77,8 @@ def _agreement(study: Study, probe: Probe, scores: stats.Floats) -> dict[str, An
     by_text = [reading.scores.get(measure) for reading in load_reader().read_many(texts)]
     columns: dict[str, list[Any]] = {"probe": scores[rows].tolist(), "text": by_text}
     measures = {"probe": name, "text": measure}
-    if not probe.model.is_encoder:
-        columns["lens"] = list(
-            map(_pleasantness, load_reader("lens", model=probe.model).read_many(texts))
-        )
+    if lens:
+        columns["lens"] = list(map(_pleasantness, lens.read_many(texts)))
         measures["lens"] = "joy, less the four unpleasant moods"
     kept = [
         at for at in range(len(texts)) if all(values[at] is not None for values in columns.values())
