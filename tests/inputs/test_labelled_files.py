@@ -33,6 +33,11 @@ def test_a_workbook_gives_the_sheet_with_the_columns_and_names_the_rest(tmp_path
     assert problems.warnings == [f"Read {path}/Rows, and left out {path}/Sheet."]
 
 
+def test_an_empty_column_is_called_empty(write):
+    with pytest.raises(InputError, match="'text' is empty"):
+        read_labelled(write("rows.jsonl", [{"text": None, "label": "yes"}]), Problems())
+
+
 def test_a_folder_is_refused(tmp_path):
     with pytest.raises(InputError, match="Name one file"):
         read_labelled(tmp_path, Problems())

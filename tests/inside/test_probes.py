@@ -8,6 +8,7 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from rich.console import Console
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
@@ -17,6 +18,7 @@ from affectscope.activations.model import LanguageModel
 from affectscope.probes import Dataset, Probe, collect_activations, fit_probe, load_probe, methods
 from affectscope.probes.splits import make_splits
 from affectscope.probes.states import STATES
+from affectscope.render.probe_report import show_timeline
 
 FILLER = "the a we it was in on at to of and then by day town road".split()
 WORDS = {"warm": "happy", "cold": "angry", "tense": "scared"}
@@ -321,6 +323,14 @@ def test_a_probe_named_valence_is_not_taken_for_the_probe_of_states(with_tiny, w
     assert "Give mine.jsonl" in with_tiny("probe", "report", "--probe", "p").error
     report = with_tiny("probe", "report", data, "--probe", "p", "--json").json
     assert (report["data"], list(report["targets"])) == ("mine.jsonl", ["valence"])
+
+
+def test_show_clips_no_figure_in_a_narrow_terminal():
+    token = {"token": " grandmother", "layers": [-0.25] * 30}
+    timeline = {"name": "valence", "layer": 18, "is_probability": False, "tokens": [token]}
+    console = Console(width=50, record=True)
+    show_timeline(console, timeline)
+    assert console.export_text().split()[-5:] == ["grandmother", *["-0.25"] * 4]
 
 
 def test_a_probes_file_is_read_once(run, with_tiny, write, monkeypatch):

@@ -24,6 +24,10 @@ class Table(NamedTuple):
     keys: list[str]
 
     def missing(self, column: str | None, purpose: str) -> InputError:
+        if column in self.keys:
+            return InputError(
+                f"{self.name}: '{column}' is empty. Name another with --{purpose}-column."
+            )
         wanted = f"'{column}'" if column else f"{purpose} column"
         found = ", ".join(key[:40] for key in self.keys[:20])
         return InputError(

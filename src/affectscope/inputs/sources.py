@@ -102,7 +102,9 @@ class Sources:
         if not (is_parquet or start.startswith(_ZIP_STARTS) or told in BINARY_CONTAINERS):
             text = as_text(name, file)
             is_prose = not told and container_of(path, text, self._layout) == "lines"
-            yield Rows(records_of(path, text, self._layout, self._problems, self._columns), is_prose)
+            yield Rows(
+                records_of(path, text, self._layout, self._problems, self._columns), is_prose
+            )
             return
         with contextlib.ExitStack() as stack:
             if packed or not file.seekable():  # these formats are read from their end

@@ -32,7 +32,7 @@ def show_check(console: Console, result: dict[str, Any]) -> None:
     for case in result["cases"]:
         if case["emotion"] != case["expected"]:
             miss = f"{case['expected']} read as {case['emotion']}"
-            text = one_line(case["text"], max(console.width - 30, 30))
+            text = one_line(case["text"], max(console.width - 30, 15))
             console.print(Text.assemble((f"{miss:<28} ", "yellow"), text))
     rows = [[name, f"{a['right']} of {a['texts']}", a["auc"]] for name, a in result["axes"].items()]
     console.print(figures_table(["axis", "right verdict", "AUC"], rows))

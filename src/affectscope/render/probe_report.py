@@ -1,5 +1,6 @@
 """A probe's report as a page, and its scores at the terminal."""
 
+import math
 from typing import Any
 
 from rich.console import Console
@@ -12,6 +13,7 @@ from affectscope.render.tables import figures_table
 _CHANCE = {"r": 0.0, "AUC": 0.5}
 _FEW_ROWS = 30
 _SHOWN_LAYERS = 8
+_TOKEN_WIDTH, _SCORE_WIDTH = 16, 8  # with their padding
 
 
 def probe_page(report: dict[str, Any]) -> str:
@@ -78,7 +80,9 @@ def show_fit(console: Console, summary: dict[str, Any]) -> None:
 
 def show_timeline(console: Console, timeline: dict[str, Any]) -> None:
     depth, own = len(timeline["tokens"][0]["layers"]), timeline["layer"]
-    layers = sorted({own, *range(depth - 1, -1, -(1 + depth // _SHOWN_LAYERS))})
+    # A narrow terminal gets fewer layers, not clipped figures. One column is for the probe's own.
+    room = min(max((console.width - _TOKEN_WIDTH) // _SCORE_WIDTH - 1, 1), _SHOWN_LAYERS)
+    layers = sorted({own, *range(depth - 1, -1, -math.ceil(depth / room))})
     middle = 0.5 if timeline["is_probability"] else 0.0
 
     def cell(score: float, layer: int) -> Text:
