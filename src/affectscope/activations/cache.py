@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import warnings
 from pathlib import Path
 
@@ -23,12 +22,6 @@ def make_folder() -> None:
     except OSError as error:
         advice = "Set AFFECTSCOPE_CACHE to another folder."
         raise OutputError(f"Cannot write {folder()}. {advice}") from error
-
-
-def announce_fit(what: str, model_name: str) -> None:
-    """Someone who asked only for a reading should know why it is slow, and only this once."""
-    note = f"Fitting the {what} to {model_name}, once. On a CPU this can take minutes."
-    print(note, file=sys.stderr)
 
 
 def stored_at(path: Path) -> Stored | None:

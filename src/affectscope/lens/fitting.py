@@ -62,7 +62,7 @@ def fit_axes(
 ) -> Directions:
     directions = axis_directions(model, axes)
     chosen = fitting_windows(model, plain_text() if text is None else text, windows)
-    with progress("Fitting the lens") as advance:
+    with progress("Fitting the lens, once for this model") as advance:
         vectors = axis_vectors(model, directions, layers, chosen, batch_size, advance)
     return calibrate(model, axes, vectors, {"windows": len(chosen)}, batch_size)
 

@@ -47,7 +47,6 @@ def find_directions(
         return cached
     shipped = _shipped(model, anchors, layers)
     if shipped is None:
-        cache.announce_fit("lens", model.name)
         return cache.keep_directions(path, fit_axes(model, anchors, layers, batch_size=batch_size))
     if shipped.origin.digest == model.digest():
         return shipped

@@ -44,7 +44,9 @@ def collect_activations(
     ids: Sequence[object] | None = None,
     pooling_by: str = "mean",
     batch_size: int | None = None,
+    label: str = "Reading the rows",
 ) -> Activations:
+    """`label` is for the progress bar."""
     if pooling_by not in pooling.POOLINGS:
         raise ConfigError(f"Unknown --pooling '{pooling_by}'. Choose mean or last.")
     rows = [Row(t, str(at), str(at)) if isinstance(t, str) else t for at, t in enumerate(texts)]
@@ -56,7 +58,7 @@ def collect_activations(
     key = fingerprint(loaded.digest(), job, *package_files(Path(pooling.__file__).parent))
     path = cache.folder() / f"activations-{key}.safetensors"
     if not (stored := cache.stored_at(path)):
-        tensors = _pass(loaded, rows, items, places, batch_size)
+        tensors = _pass(loaded, rows, items, places, batch_size, label)
         cache.keep(path, stored := Stored("activations", Origin.of(loaded), {}, tensors))
     names = [row.id for row in rows] if ids is None else list(map(str, ids))
     return Activations(names, stored.tensors[pooling_by].numpy(), stored.tensors["norms"].numpy())
@@ -82,6 +84,7 @@ def _pass(
     items: Sequence[Item],
     places: Sequence[list[int]],
     batch_size: int | None,
+    label: str,
 ) -> dict[str, torch.Tensor]:
     mean, last = (torch.empty(len(rows), model.depth, model.width) for _ in range(2))
     norms = torch.empty(len(rows), model.depth)
@@ -89,7 +92,7 @@ def _pass(
     order = sorted(range(len(items)), key=lambda at: sum(len(rows[row].text) for row in places[at]))
     states = pooling.pooled_states(model, [items[at] for at in order], batch_size)
     done, total = 0, sum(len(row.text) for row in rows)
-    with progress("Reading the rows") as advance:
+    with progress(label) as advance:
         for at, by_turn in zip(order, states, strict=True):
             for turn, row in enumerate(places[at]):
                 if turn not in by_turn:

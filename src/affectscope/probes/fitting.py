@@ -57,6 +57,8 @@ def fit_probe(
 def run_study(
     dataset: Dataset | None, model: LanguageModel, recipe: Recipe, batch_size: int | None = None
 ) -> Study:
+    # Someone who asked only for a reading should know why it is slow, and that it is just once.
+    label = "Reading the rows" if dataset else "Fitting the probe of states, once for this model"
     dataset = dataset or states_dataset(chats=not model.is_encoder)
     # Every mistake is named before the long pass.
     methods.method_name(recipe.method, dataset.targets)
@@ -64,7 +66,7 @@ def run_study(
     if recipe.layer is not None:
         model.check_layers([recipe.layer])
     found = collect_activations(
-        dataset.rows, model, pooling_by=recipe.pooling, batch_size=batch_size
+        dataset.rows, model, pooling_by=recipe.pooling, batch_size=batch_size, label=label
     )
     with progress("Fitting each layer") as advance:
         return Study(dataset, found, recipe).run(advance)

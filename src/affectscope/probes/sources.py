@@ -50,7 +50,6 @@ def states_probe(
         found = cache.directions_at(path)
         if found and found.origin.is_kin_of(model) and layer in (None, *found.vectors):
             return Probe(found, model)
-    cache.announce_fit("probe of states", model.name)
     probe = fit_probe(model=model, layer=layer, batch_size=batch_size)
     cache.keep_directions(own, probe.directions)
     return probe
