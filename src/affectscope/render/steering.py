@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import altair as alt
 
 _SHOWN_PROMPTS = 3
+_WIDE = 72  # columns; with fewer, the counts would clip the table
 
 
 def show_steering(console: Console, result: dict[str, Any]) -> None:
@@ -51,9 +52,13 @@ def show_steering(console: Console, result: dict[str, Any]) -> None:
                 result["doses"], key=lambda d: (d["kind"] == "random", d["strength"] or 0)
             )
         ]
-        console.print(
-            figures_table(["", "strength", "replies", "unscored", measure, "perplexity"], rows)
-        )
+        header = ["", "strength", "replies", "unscored", measure, "perplexity"]
+        if console.width >= _WIDE:
+            console.print(figures_table(header, rows))
+        else:
+            console.print(figures_table(header[:2] + header[4:], [r[:2] + r[4:] for r in rows]))
+            unscored = sum(dose["unscored"] for dose in result["doses"])
+            console.print(f"{unscored:,} of {len(replies):,} replies are unscored.")
         trends = [
             f"{figure(r)} {kind}" for kind, r in result["rank_correlation"].items() if r is not None
         ]
