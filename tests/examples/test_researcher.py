@@ -59,7 +59,9 @@ def test_the_report_checks_that_probe_with_that_lens(job, probe):
     folder, printed = job
     score = re.search(r"AUC (\S+) .* on 24 test rows", printed)[1]
     assert float(score) == pytest.approx(probe.scores["nostalgia"]["score"], abs=0.006)
-    assert "probe and lens" in (folder / "probe.html").read_text(encoding="utf-8")
+    page = (folder / "probe.html").read_text(encoding="utf-8")
+    assert "probe and lens" in page
+    assert int(re.search(r"(\d+) of 12 test pairs", page)[1]) >= 10
     assert not list((folder / "cache").glob("lens-*"))
 
 

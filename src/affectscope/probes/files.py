@@ -1,5 +1,6 @@
 """A probe's rows, from a user's files."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from affectscope.activations.directions import PLAIN
@@ -65,7 +66,21 @@ def read_dataset(
         for row, own_id, role, source in zip(made.rows, ids, roles, found, strict=True)
     ]
     made.source = path.name
+    if find_key(table.keys, ("pair", "pairid")):
+        made.pairs = _contrasts(made)
     return made
+
+
+def _contrasts(dataset: Dataset) -> list[tuple[int, int, int]]:
+    """The groups of just two rows, one with the concept and one without."""
+    members = defaultdict(list)
+    for at, row in enumerate(dataset.rows):
+        members[row.group].append(at)
+    target = dataset.targets[0]
+    has = target.values[:, 0]
+    twos = [sorted(rows, key=lambda at: -has[at]) for rows in members.values() if len(rows) == 2]
+    is_binary = target.readout == "probability"
+    return [(high, low, 0) for high, low in twos if is_binary and has[high] > has[low]]
 
 
 def read_seeds(positive: Path, negative: Path, name: str | None) -> Dataset:

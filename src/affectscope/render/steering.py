@@ -99,7 +99,7 @@ def dose_chart(result: dict[str, Any]) -> "alt.TopLevelMixin":
     base = (
         table(rows)
         .mark_line(point=True)
-        .encode(x="strength:Q", color=colour)
+        .encode(x=alt.X("strength:Q", axis=alt.Axis(tickCount=4)), color=colour)
         .properties(width=340, height=240)
     )
     measured = f"{one_line(result['measure'], 40)}, by the {result['measured_by']['reader']} reader"
