@@ -25,9 +25,13 @@ def load_probe(source: ProbeSource | None = None, model: Any = None, **loading: 
         return source
     directions = source.directions if isinstance(source, Probe) else read_probe(Path(source))
     model = directions.origin.name if model is None else model
-    loaded = LanguageModel.load(model, encoders=True, **loading)
-    directions.origin.check(loaded, "This" if isinstance(source, Probe) else source, "probe")
-    return Probe(directions, loaded)
+    return attach(directions, LanguageModel.load(model, encoders=True, **loading), source)
+
+
+def attach(directions: Directions, model: LanguageModel, source: ProbeSource) -> Probe:
+    """Refuses a model other than the one that `source` was fitted to."""
+    directions.origin.check(model, "This" if isinstance(source, Probe) else source, "probe")
+    return Probe(directions, model)
 
 
 def read_probe(path: Path) -> Directions:

@@ -1,5 +1,6 @@
 """A probe's report as a page, and its scores at the terminal."""
 
+import math
 from typing import Any
 
 from rich.console import Console
@@ -12,6 +13,7 @@ from affectscope.render.tables import figures_table
 _CHANCE = {"r": 0.0, "AUC": 0.5}
 _FEW_ROWS = 30
 _SHOWN_LAYERS = 8
+_TOKEN_WIDTH, _SCORE_WIDTH = 16, 8  # with their padding
 
 
 def probe_page(report: dict[str, Any]) -> str:
@@ -54,6 +56,8 @@ def probe_findings(report: dict[str, Any]) -> list[tuple[str, str, str]]:
             f"{figure(target['layers'][report['layer']]['shuffled'])}, "
             f"and a small MLP {figure(target['methods']['MLP']['score'])}."
         )
+        if rows < _FEW_ROWS:
+            detail += f" A verdict takes {_FEW_ROWS} test rows, so about {5 * _FEW_ROWS} in all."
         found.append((level, f"{name}: {verdict}.", detail))
     return found
 
@@ -76,7 +80,9 @@ def show_fit(console: Console, summary: dict[str, Any]) -> None:
 
 def show_timeline(console: Console, timeline: dict[str, Any]) -> None:
     depth, own = len(timeline["tokens"][0]["layers"]), timeline["layer"]
-    layers = sorted({own, *range(depth - 1, -1, -(1 + depth // _SHOWN_LAYERS))})
+    # A narrow terminal gets fewer layers, not clipped figures. One column is for the probe's own.
+    room = min(max((console.width - _TOKEN_WIDTH) // _SCORE_WIDTH - 1, 1), _SHOWN_LAYERS)
+    layers = sorted({own, *range(depth - 1, -1, -math.ceil(depth / room))})
     middle = 0.5 if timeline["is_probability"] else 0.0
 
     def cell(score: float, layer: int) -> Text:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import altair as alt
 
 _SHOWN_PROMPTS = 3
+_WIDE = 72  # columns; with fewer, the counts would clip the table
 
 
 def show_steering(console: Console, result: dict[str, Any]) -> None:
@@ -51,14 +52,21 @@ def show_steering(console: Console, result: dict[str, Any]) -> None:
                 result["doses"], key=lambda d: (d["kind"] == "random", d["strength"] or 0)
             )
         ]
-        console.print(
-            figures_table(["", "strength", "replies", "unscored", measure, "perplexity"], rows)
-        )
+        header = ["", "strength", "replies", "unscored", measure, "perplexity"]
+        if console.width >= _WIDE:
+            console.print(figures_table(header, rows))
+        else:
+            console.print(figures_table(header[:2] + header[4:], [r[:2] + r[4:] for r in rows]))
+            unscored = sum(dose["unscored"] for dose in result["doses"])
+            console.print(f"{unscored:,} of {len(replies):,} replies are unscored.")
         trends = [
             f"{figure(r)} {kind}" for kind, r in result["rank_correlation"].items() if r is not None
         ]
         if trends:
             console.print(f"Rank correlation of strength with {measure}: {', '.join(trends)}.")
+    if result["measured_by"]["reader"] == "probe":
+        caveat = f"The probe that steered also scores {measure}, from each reply's text alone."
+        console.print(one_line(f"{caveat} That is no independent check: read the replies."))
     if disclosed := next((r["disclosure"] for r in replies if r["disclosure"]), None):
         console.print(one_line(f'Disclose with each steered reply: "{disclosed}"'), style="yellow")
 
@@ -91,10 +99,11 @@ def dose_chart(result: dict[str, Any]) -> "alt.TopLevelMixin":
     base = (
         table(rows)
         .mark_line(point=True)
-        .encode(x="strength:Q", color=colour)
+        .encode(x=alt.X("strength:Q", axis=alt.Axis(tickCount=4)), color=colour)
         .properties(width=340, height=240)
     )
-    effect = base.encode(y=alt.Y("mean:Q", title=f"{result['measure']}, by the text reader"))
+    measured = f"{one_line(result['measure'], 40)}, by the {result['measured_by']['reader']} reader"
+    effect = base.encode(y=alt.Y("mean:Q", title=measured))
     fluency = base.encode(y=alt.Y("perplexity:Q", title="perplexity, by the unsteered model"))
     prompts = f"{start['replies']:,} prompt{'s' * (start['replies'] > 1)}"
     subtitle = f"{one_line(result['model'], 80)}; means over {prompts}"
