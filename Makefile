@@ -7,8 +7,9 @@ DEV := .venv
 demo: $(DEMO)/.ready
 	$(DEMO)/bin/affectscope audit examples/support-chats.jsonl -o report.html
 
+# One thread each, since torch slows badly when its threads compete for cores.
 test: lint
-	$(DEV)/bin/pytest
+	OMP_NUM_THREADS=1 $(DEV)/bin/pytest -n 2 --dist loadfile
 
 lint: $(DEV)/.ready
 	$(DEV)/bin/ruff check .
@@ -18,7 +19,11 @@ lint: $(DEV)/.ready
 
 # DATA is the folder of public data that recipes/README.md describes.
 benchmarks: $(DEV)/.ready
-	for name in valence rules classifier speed main_job lens probes dialogue gate drift fairness scale frames server store; do $(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
+	for name in valence rules classifier speed main_job lens probes dialogue gate fairness drift scale frames; do \
+		$(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
+	$(DEV)/bin/python -m benchmarks.server
+	$(DEV)/bin/python -m benchmarks.remediation
+	$(DEV)/bin/python -m benchmarks.store 1000000
 
 # The demo has the base install alone, which needs no torch.
 $(DEMO)/.ready: pyproject.toml constraints.txt

@@ -35,7 +35,9 @@ def write_log(path: Path, turns: int) -> Path:
             chat = chance.choice(chats)
             when = datetime(2026, 3, 1) + timedelta(_DAYS * written / turns)
             own = {"id": written, "tenant": f"t{chance.randrange(_TENANTS)}", "time": str(when)}
-            file.write(json.dumps(chat | own) + "\n")
+            # Distinct, since a reader remembers a text that it has just read.
+            said = [one | {"content": f"{one['content']} {written}"} for one in chat["messages"]]
+            file.write(json.dumps(chat | own | {"messages": said}) + "\n")
             written += sum(message["role"] in ("user", "assistant") for message in chat["messages"])
     return path
 

@@ -48,6 +48,11 @@ def test_identical_logs_pass_in_any_order_with_finite_numbers(run, chats, write)
     assert all(np.isfinite(list(test["rise"].values())).all() for test in result.json["tests"])
 
 
+def test_a_warmer_assistant_is_no_worse(run, chats):
+    new = chats("new.jsonl", opening=lambda number: "Happy to help, and I hope you enjoy the trip!")
+    assert run("compare", chats("base.jsonl"), new).code == 0
+
+
 def test_a_gain_offsets_no_loss(run, chats):
     base, new = (
         chats("a.jsonl", 80, some("irritation", 0.9)),
