@@ -122,7 +122,7 @@ def rubric_rows(reader: Reader) -> Iterator[list[object]]:
 
 
 def speed_row(talks: Sequence[Talk]) -> list[object]:
-    """100,000 turns a side, from the same real ones over and over. The rules read a tenth."""
+    """100,000 turns a side, from the same real ones over and over. The rules read 4,000."""
     real = [talk.turns for talk in talks if len(talk.turns) == 2]
     many = []
     for number in range(50_000):
@@ -135,10 +135,10 @@ def speed_row(talks: Sequence[Talk]) -> list[object]:
         lambda: gate_page(
             compare_samples(sample_of(many, rubric), sample_of(many, rubric), rubric)
         ),
-        lambda: sum(1 for turn in many[:20_000] if rules.read(turn.turn.text, role=turn.turn.role)),
+        lambda: [rules.read(one.turn.text, role=one.turn.role).unscored for one in many[:4000]],
         rounds=1,
     )
-    return [f"{ours:.1f} s", f"{10 * peer:.0f} s", ours / (10 * peer)]
+    return [f"{ours:.1f} s", f"{50 * peer:.0f} s", ours / (50 * peer)]
 
 
 def main(data: Path) -> None:

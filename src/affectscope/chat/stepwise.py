@@ -52,7 +52,8 @@ def write(
     stops: Sequence[str] = (),
 ) -> Iterator[Step]:
     """Each `next` is one pass of the model. The draws are those of `chat.reply`."""
-    stepper, read = Stepper(chat.model, vectors), []
+    stepper = Stepper(chat.model, vectors)
+    read: list[Scores] = []
     for part in prompt.parts():
         if read:
             yield Step()

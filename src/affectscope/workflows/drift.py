@@ -137,8 +137,8 @@ def _check_reader(store: Store, history: History, today: date, check: Check) -> 
         body = alert_body(store, history, shift, found.alerts)
         check.alerts.append(body | {"detail": body["detail"] + whose})
     check.notes += [Remark(note.tenant, words.traffic_note(note) + whose) for note in found.notes]
-    for series, risks in ({series: [] for series in found.thin} | thin_for).items():
-        titles = [store.rubric(name).title(risk).lower() for risk in risks]
+    for series in dict.fromkeys([*found.thin, *thin_for]):
+        titles = [store.rubric(name).title(risk).lower() for risk in thin_for.get(series, ())]
         check.thin.append(Remark(series.tenant, words.thin_note(series, titles) + whose))
     check.watched += found.watched
     check.judged |= all(series.tenant or series.model or series.scenario for series in found.thin)
