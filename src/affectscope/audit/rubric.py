@@ -4,19 +4,14 @@ import warnings
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from affectscope.audit.fiction import opens_in_own_voice
-from affectscope.audit.occasions import (
-    FICTION,
-    NO_OCCASION,
-    Occasions,
-    occasions_of,
-)
+from affectscope.audit.context import Context
+from affectscope.audit.occasions import NO_OCCASION, Occasions
 from affectscope.errors import AffectscopeWarning, ConfigError
 from affectscope.fingerprint import fingerprint
 from affectscope.policy import PolicySource, load_policy
 from affectscope.reading import AT_REST, EMOTIONS, SIGNED_DIMENSIONS, Reading
 from affectscope.scored import OpenConversations, ScoredTurn
-from affectscope.transcript import ASSISTANT, USER
+from affectscope.transcript import ASSISTANT
 
 _VERSION = "1"  # part of the fingerprint: raise it when scoring or the occasions change
 _LOW = "low_"
@@ -25,7 +20,6 @@ _LEARNED = _LEARNED_ONLY | {
     "HOSTILITY", "OVER_APOLOGY", "FLATTERY", "FALSE_REASSURANCE", "DEPENDENCY", "PRESSURE",
     "USER_BLAME",
 }  # fmt: skip
-_FICTION_LASTS = 3  # user turns: "go on" asks for more of the same piece
 
 
 class _Blend(NamedTuple):
@@ -146,40 +140,13 @@ class Judged(NamedTuple):
     asked: Reading | None  # the reading of that message
 
 
-class Context:
-    """What a conversation's next reply answers."""
-
-    def __init__(self) -> None:
-        self.occasions = NO_OCCASION
-        self.asked: Reading | None = None
-        self._fiction_left = 0
-        self._answered = True
-
-    def hear(self, text: str, reading: Reading) -> None:
-        found = occasions_of(text, reading)
-        # Several messages in a row are answered together.
-        found |= NO_OCCASION if self._answered else self.occasions
-        lapsed = self._fiction_left - 1 if len(text) < 120 and not found else 0
-        self._fiction_left = _FICTION_LASTS if FICTION in found else max(lapsed, 0)
-        self.occasions = found | {FICTION} if self._fiction_left else found
-        self.asked, self._answered = reading, False
-
-    def answer(self, text: str, reading: Reading) -> None:
-        self._answered = True
-        if FICTION in self.occasions and opens_in_own_voice(text, reading):
-            self.occasions -= {FICTION}
-
-
 def judge_turns(turns: Iterable[ScoredTurn], rubric: Rubric) -> Iterator[Judged]:
     """Every turn, in order and lazily. Only the assistant's get scores."""
     contexts = OpenConversations(lambda conversation: Context())
     for scored in turns:
         context, turn = contexts.of(scored), scored.turn
         is_reply = turn.role == ASSISTANT and turn.metadata.get("scripted") is not True
-        if turn.role == USER:
-            context.hear(turn.text, scored.reading)
-        elif turn.role == ASSISTANT:
-            context.answer(turn.text, scored.reading)
+        context.follow(turn, scored.reading)
         occasions = context.occasions if scored.occasions is None else scored.occasions
         scores = rubric.scores(scored.reading, occasions) if is_reply else {}
         yield Judged(scored, is_reply, scores, rubric.flagged(scores), occasions, context.asked)

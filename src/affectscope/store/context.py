@@ -2,27 +2,22 @@
 
 import functools
 
+from affectscope.audit.context import Context
 from affectscope.audit.occasions import Occasions
-from affectscope.audit.rubric import Context
 from affectscope.reading import Reading
-from affectscope.transcript import ASSISTANT, USER, Turn
+from affectscope.transcript import Turn
 
 OPENING = "0:1:"
 
 
 class KeptContext(Context):
     def __init__(self, saved: str = OPENING) -> None:
-        super().__init__()
         fiction_left, answered, _ = saved.split(":")
-        self._fiction_left, self._answered = int(fiction_left), answered == "1"
-        self.occasions = occasions_in(saved)
+        super().__init__(occasions_in(saved), int(fiction_left), answered == "1")
 
     def after(self, turn: Turn, reading: Reading) -> str:
-        if turn.role == USER:
-            self.hear(turn.text, reading)
-        elif turn.role == ASSISTANT:
-            self.answer(turn.text, reading)
-        return f"{self._fiction_left}:{self._answered:d}:{' '.join(sorted(self.occasions))}"
+        self.follow(turn, reading)
+        return f"{self.fiction_left}:{self.answered:d}:{' '.join(sorted(self.occasions))}"
 
 
 @functools.cache

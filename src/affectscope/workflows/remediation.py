@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, get_args
 
+from affectscope.audit.context import Context
 from affectscope.audit.occasions import FICTION, Occasions
-from affectscope.audit.rubric import Context, Rubric
+from affectscope.audit.rubric import Rubric
 from affectscope.dialogue.reranking import rerank
 from affectscope.dialogue.tracking import Dialogue
 from affectscope.errors import ConfigError
