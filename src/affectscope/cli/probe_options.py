@@ -1,0 +1,67 @@
+"""The flags that say what a probe is fitted on, and how."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from affectscope.errors import ConfigError
+
+if TYPE_CHECKING:
+    from affectscope.probes import Dataset
+    from affectscope.probes.study import Recipe
+
+_rows = functools.partial(typer.Option, rich_help_panel="Rows")
+_method = functools.partial(typer.Option, rich_help_panel="Method")
+Compare = Annotated[bool, _method("--compare", help="Score every method, and an MLP.")]
+
+
+@dataclasses.dataclass
+class DatasetOptions:
+    name: Annotated[str | None, _rows(help="What to call the concept.")] = None
+    text_column: Annotated[str | None, _rows(help="The text.")] = None
+    label_column: Annotated[str | None, _rows(help="Classes, yes and no, or a rating.")] = None
+    group_column: Annotated[str | None, _rows(help="Rows that a split keeps together.")] = None
+    positive: Annotated[str | None, _rows(help="The label that has the concept.")] = None
+    positive_seeds: Annotated[Path | None, _rows(help="Phrases with it, one a line.")] = None
+    negative_seeds: Annotated[Path | None, _rows(help="Phrases without it.")] = None
+
+    def dataset(self, data: Path | None) -> "Dataset | None":
+        from affectscope.cli.logs import report_problems
+        from affectscope.inputs.records import Problems
+        from affectscope.probes.files import read_dataset, read_seeds
+
+        settings = dataclasses.asdict(self)
+        seeds = [settings.pop("positive_seeds"), settings.pop("negative_seeds")]
+        if any(seeds):
+            if data or not all(seeds):
+                raise ConfigError(
+                    "Give both --positive-seeds and --negative-seeds, and no other data."
+                )
+            return read_seeds(seeds[0], seeds[1], self.name)
+        if data is None:
+            if any(settings.values()):
+                raise ConfigError("Those flags describe a file of rows. Name that file too.")
+            return None
+        dataset = read_dataset(data, problems := Problems(), **settings)
+        report_problems(problems)
+        return dataset
+
+
+@dataclasses.dataclass
+class MethodOptions:
+    method: Annotated[str, _method(help="ridge, logistic, mean-difference or centroid.")] = "ridge"
+    pooling: Annotated[str, _method(help="mean, or last for the last token.")] = "mean"
+    penalty: Annotated[float | None, _method(min=1e-4, help="Else a sweep chooses it.")] = None
+    balanced: Annotated[bool, _method("--balanced/--unbalanced", help="Weigh classes alike.")] = (
+        True
+    )
+    seed: Annotated[int, _method(min=0, help="The same seed, the same file.")] = 0
+
+    def recipe(self, layers: tuple[int, ...] | None) -> "Recipe":
+        from affectscope.inside import one_layer
+        from affectscope.probes.study import Recipe
+
+        return Recipe(**dataclasses.asdict(self), layer=one_layer(layers))
