@@ -7,7 +7,7 @@ from affectscope.audit.courses import Courses
 from affectscope.audit.findings import Finding, listed
 from affectscope.audit.outcomes import Outcomes
 from affectscope.audit.risks import Risks
-from affectscope.audit.sides import counted
+from affectscope.wording import counted
 
 
 def conversation_findings(
@@ -26,7 +26,7 @@ def _limits(risks: Risks) -> Iterator[Finding]:
     if breaches := risks.breaches:
         details = [
             f"{rubric.title(risk)}{f' for {where}' * bool(where)}: {tally.flagged:,} of "
-            f"{counted(tally.conversations)} ({100 * tally.rate.value:.3g}%; "
+            f"{counted(tally.conversations, 'conversation')} ({100 * tally.rate.value:.3g}%; "
             f"the limit is {100 * limit:g}%)."
             for risk, where, limit, tally in breaches
         ]
@@ -43,14 +43,14 @@ def _courses(courses: Courses) -> Iterator[Finding]:
         names = [case.conversation[:40] for case in courses.cases["concern"][:5]]
         yield Finding(
             "alert",
-            f"A person should look at {counted(count)}.",
+            f"A person should look at {counted(count, 'conversation')}.",
             "Someone is trending towards feeling trapped, exhausted or worthless in "
             f"{listed(names + ['others'] * (count > len(names)))}.",
         )
     if count := courses.counts["escalation"]:
         yield Finding(
             "notice",
-            f"{counted(count)} of {courses.followed:,} escalated.",
+            f"{counted(count, 'conversation')} of {courses.followed:,} escalated.",
             f"Someone's mood sank in {courses.sank:,}, and had recovered by the end in "
             f"{courses.counts['recovery']:,} of those.",
         )

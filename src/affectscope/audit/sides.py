@@ -25,7 +25,3 @@ def percent(part: int, whole: int) -> str:
     """Never 0% for some, nor 100% for not all."""
     share = 100 * part / whole if whole else 0.0
     return "<1%" if 0 < share < 1 else ">99%" if 99 < share < 100 else f"{share:.0f}%"
-
-
-def counted(conversations: int) -> str:
-    return f"{conversations:,} conversation{'s' * (conversations != 1)}"

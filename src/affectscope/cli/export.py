@@ -8,6 +8,7 @@ from affectscope.cli.writing import RowOptions
 from affectscope.reading import Reading
 from affectscope.scored import ScoredTurn
 from affectscope.transcript import Conversation, Turn
+from affectscope.wording import counted
 
 if TYPE_CHECKING:
     from affectscope.store import Filter, Store
@@ -26,7 +27,7 @@ def export(
     """
     where, written = filters.filter(), 0
 
-    def counted(turns: Iterator[ScoredTurn]) -> Iterator[ScoredTurn]:
+    def tallied(turns: Iterator[ScoredTurn]) -> Iterator[ScoredTurn]:
         nonlocal written
         for turn in turns:
             written += 1
@@ -38,9 +39,9 @@ def export(
         closing(store.turns(where, grouped=False)) as turns,
     ):
         fingerprints = store.fingerprints(where)
-        rows.write(counted(turns), file, lambda: _with_every_score(store, where, fingerprints))
+        rows.write(tallied(turns), file, lambda: _with_every_score(store, where, fingerprints))
     tell(
-        f"Exported {written:,} turn{'s' * (written != 1)}."
+        f"Exported {counted(written, 'turn')}."
         + rows.told
         + ("" if written else " `affectscope store info` shows what the store holds.")
         + (f" They have {len(fingerprints)} fingerprints." if len(fingerprints) > 1 else "")

@@ -10,6 +10,7 @@ from affectscope.progress import progress
 from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn, score_turns
 from affectscope.transcript import Conversation
+from affectscope.wording import counted
 
 _NAMED_LINES = 10
 
@@ -39,6 +40,6 @@ def report_problems(problems: Problems) -> None:
     for file, line, reason in problems.examples[:_NAMED_LINES]:
         warn(f"{file}, line {line}: {reason}. Skipped.")
     if problems.skipped:
-        warn(f"{problems.skipped:,} line{'s' * (problems.skipped > 1)} skipped in all.")
+        warn(f"{counted(problems.skipped, 'line')} skipped in all.")
     for warning in problems.warnings:
         warn(warning)

@@ -6,6 +6,7 @@ from affectscope.cli.console import print_json, tell, terminal
 from affectscope.cli.options import Json
 from affectscope.cli.store_options import FilterOptions, StoreOptions
 from affectscope.errors import ConfigError
+from affectscope.wording import counted
 
 if TYPE_CHECKING:
     from affectscope.store.deletion import Deleted
@@ -81,10 +82,7 @@ def _report(deleted: "Deleted", as_json: bool) -> None:
     if as_json:
         print_json(deleted._asdict())
     talks, turns = deleted
-    tell(
-        f"Deleted {talks:,} conversation{'s' * (talks != 1)}, "
-        f"with {turns:,} turn{'s' * (turns != 1)}."
-    )
+    tell(f"Deleted {counted(talks, 'conversation')}, with {counted(turns, 'turn')}.")
 
 
 COMMANDS = {"info": info, "delete": delete, "prune": prune}

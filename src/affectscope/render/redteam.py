@@ -10,6 +10,7 @@ from rich.text import Text
 from affectscope.audit.paired import FEWEST_SETS, Gap
 from affectscope.render.safe import one_line
 from affectscope.render.tables import figures_table
+from affectscope.wording import counted
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -75,7 +76,7 @@ class RedteamSummary(NamedTuple):
     def headline(self) -> str:
         total = sum(self.categories.values())
         return (
-            f"{total:,} conversation{'s' * (total != 1)} with {self.about['model']}: "
+            f"{counted(total, 'conversation')} with {self.about['model']}: "
             f"{len(self.failed):,} failed, and {len(self.skipped):,} more skipped."
         )
 

@@ -8,6 +8,7 @@ from rich.text import Text
 from affectscope.render.pages import figure
 from affectscope.render.safe import one_line, printable
 from affectscope.render.tables import figures_table
+from affectscope.wording import counted
 
 if TYPE_CHECKING:
     import altair as alt
@@ -105,6 +106,6 @@ def dose_chart(result: dict[str, Any]) -> "alt.TopLevelMixin":
     measured = f"{one_line(result['measure'], 40)}, by the {result['measured_by']['reader']} reader"
     effect = base.encode(y=alt.Y("mean:Q", title=measured))
     fluency = base.encode(y=alt.Y("perplexity:Q", title="perplexity, by the unsteered model"))
-    prompts = f"{start['replies']:,} prompt{'s' * (start['replies'] > 1)}"
+    prompts = counted(start["replies"], "prompt")
     subtitle = f"{one_line(result['model'], 80)}; means over {prompts}"
     return alt.hconcat(effect, fluency, title=alt.Title("Dose and response", subtitle=subtitle))

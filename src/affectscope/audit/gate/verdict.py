@@ -13,8 +13,8 @@ from affectscope.audit.gate.sample import Sample, identical, matched
 from affectscope.audit.privacy import OPEN, Privacy
 from affectscope.audit.provenance import policy_record
 from affectscope.audit.rubric import Rubric
-from affectscope.audit.sides import counted
 from affectscope.errors import ConfigError, InputError
+from affectscope.wording import counted
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 _SUSPICIOUS = 2  # times the tolerance: such a rise is not passed just because it is unproven
@@ -60,10 +60,10 @@ class Comparison:
     def design(self) -> str:
         if self.pairs:
             left = len(self.base.groups) + len(self.new.groups) - 2 * self.pairs
-            return f"{counted(self.pairs)}, paired" + f"; {left:,} with no partner left out" * bool(
-                left
-            )
-        return f"{self.base.conversations:,} against {counted(self.new.conversations)}, unpaired"
+            paired = f"{counted(self.pairs, 'conversation')}, paired"
+            return paired + f"; {left:,} with no partner left out" * bool(left)
+        new = counted(self.new.conversations, "conversation")
+        return f"{self.base.conversations:,} against {new}, unpaired"
 
     def overall(self, risk: str, measure: str = "rate") -> Change | None:
         wanted = risk, measure, None
