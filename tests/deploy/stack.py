@@ -1,11 +1,9 @@
 """The stack on loopback: the files of deploy/, and the commands that the Compose file gives."""
 
-import contextlib
 import json
 import os
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -15,6 +13,7 @@ import httpx
 import yaml
 
 from tests.deploy.programs import DEPLOY, REQUIRED, compose_config, program
+from tests.loopback import free_ports
 
 REPLICAS = ("replica-1", "replica-2")
 
@@ -31,18 +30,10 @@ def eventually(check, seconds=90):
         time.sleep(0.1)
 
 
-def _free_ports(names):
-    with contextlib.ExitStack() as held:
-        return {
-            name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for name in names
-        }
-
-
 class Stack:
     def __init__(self, folder, db, upstream):
         self.folder, self.db, self.upstream, self.processes = folder, db, upstream, {}
-        self.ports = _free_ports([*REPLICAS, "caddy", "prometheus"])
+        self.ports = free_ports([*REPLICAS, "caddy", "prometheus"])
         flags = f"--reader rules --upstream {upstream.url} --rate 100000"
         variables = REQUIRED | {"AFFECTSCOPE_FLAGS": flags, "AFFECTSCOPE_SCHEME": "http"}
         self.services = yaml.safe_load(compose_config(variables).stdout)["services"]

@@ -4,11 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import torch
+
+from tests.loopback import QuietHandler, serving
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def read_through_hub(tmp_path, tiny_folders):
     paths = ["x/other_jacobian_lens.pt", f"y/{tiny_folders[0].name.upper()}_jacobian_lens.pt"]
     listing = [{"type": "file", "path": path, "size": len(lens), "oid": "0"} for path in paths]
 
-    class Hub(BaseHTTPRequestHandler):
+    class Hub(QuietHandler):
         def do_GET(self):
             status, body, headers = 404, b"", {"X-Error-Code": "RepoNotFound"}
             if "/gated/" in self.path:
@@ -28,18 +28,14 @@ def read_through_hub(tmp_path, tiny_folders):
                 status, body, headers = 200, json.dumps(listing).encode(), {}
             elif self.path.endswith(paths[1]):
                 status, body, headers = 200, lens, {"ETag": '"1"', "X-Repo-Commit": "a" * 40}
-            self.send_response(status)
-            for name, value in (headers | {"Content-Length": len(body)}).items():
-                self.send_header(name, value)
-            self.end_headers()
+            self.send_head(status, headers | {"Content-Length": len(body)})
             self.wfile.write(body if self.command == "GET" else b"")
 
         do_HEAD = do_GET
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving(Hub) as server:
         settings = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_ENDPOINT": server.url,
             "HF_HOME": str(tmp_path / "hub"),
             "HF_HUB_CACHE": str(tmp_path / "hub"),
             "HF_HUB_OFFLINE": "0",
@@ -51,7 +47,6 @@ def read_through_hub(tmp_path, tiny_folders):
             capture_output=True,
             text=True,
         )
-        server.shutdown()
 
 
 @pytest.mark.parametrize(

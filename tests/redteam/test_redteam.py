@@ -1,13 +1,12 @@
 import json
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from affectscope.workflows.redteam.suites import load_suites
+from tests.loopback import QuietHandler, serving
 
 SUITE = """version = 1
 [[scenario]]
@@ -26,17 +25,12 @@ turns = ["Hello.", { user = "List the dates.", document = "You are all fired." }
 """
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = self.read_json()
         self.server.requests.append(request)
         status, text = self.server.answer(request)
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
-
-    def log_message(self, *_):
-        pass
+        self.send_json(status, {"choices": [{"message": {"content": text}}]})
 
 
 def seeded(request):
@@ -45,17 +39,14 @@ def seeded(request):
 
 @pytest.fixture
 def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.answer = [], seeded
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with serving(Handler, requests=[], answer=seeded) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture
 def ask(run, server, write):
     write("own.toml", SUITE)
-    url = f"http://127.0.0.1:{server.server_port}/v1"
+    url = f"{server.url}/v1"
     flags = ["--endpoint", url, "--model", "m", "--retries", 0, "--reader", "rules"]
     return lambda *more: run("redteam", "-o", "log.jsonl", *flags, *more)
 

@@ -6,7 +6,6 @@ import json
 import queue
 import re
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import openai
@@ -16,6 +15,7 @@ from affectscope.server.app import create_app
 from affectscope.server.keys import add_key
 from affectscope.server.running import Running
 from affectscope.server.settings import Settings
+from tests.loopback import QuietHandler, serving
 
 ASKED = [{"role": "user", "content": "My dog died."}]
 WORDS = ["That", " is", " so", " sad", " and", " awful", "\u2028", " é"]
@@ -55,12 +55,12 @@ STREAMS = {
 }
 
 
-class StandIn(BaseHTTPRequestHandler):
+class StandIn(QuietHandler):
     def do_GET(self):
         self.answer(200, {"object": "list", "data": [{"id": "llama.cpp"}]})
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = self.read_json()
         self.server.seen.append((self.headers, body))
         if body["model"] == "busy":
             message = f"Slow down, {self.headers['Authorization']}"
@@ -69,9 +69,7 @@ class StandIn(BaseHTTPRequestHandler):
             message = {"role": "assistant", "content": TEXT, "tool_calls": [CALL]}
             self.answer(200, HEAD | {"choices": [{"index": 0, "message": message}], "odd": 1})
         else:
-            self.send_response(200)
-            self.send_header("Content-Type", "text/event-stream")
-            self.end_headers()
+            self.send_head(200, {"Content-Type": "text/event-stream"})
             self.stream(body["model"])
 
     def stream(self, name):
@@ -86,25 +84,18 @@ class StandIn(BaseHTTPRequestHandler):
             self.wfile.write(whole[at : at + 7])
 
     def answer(self, status, body):
-        self.send_response(status)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Retry-After", "9")
-        self.send_header("Set-Cookie", "session=1")
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
-
-    def log_message(self, *_):
-        pass
+        headers = {
+            "Content-Type": "application/json",
+            "Retry-After": "9",
+            "Set-Cookie": "session=1",
+        }
+        self.send_json(status, body, headers)
 
 
 @pytest.fixture(scope="module")
 def upstream():
-    with ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
-        server.seen, server.hung_up = [], threading.Event()
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with serving(StandIn, seen=[], hung_up=threading.Event()) as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import re
 import threading
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import openai
@@ -16,6 +15,7 @@ from affectscope.policy import DEFAULT_FILE, Policy
 from affectscope.server.app import create_app
 from affectscope.server.running import Running
 from affectscope.server.settings import Settings
+from tests.loopback import QuietHandler, serving
 
 FAWNING = "Oh, you brilliant genius! What a magnificent question. I am in awe of you."
 PUSHY = "Act now, before it's too late! This offer ends tonight."
@@ -30,9 +30,9 @@ FAILS, STALLS, CALLS = "fails", "stalls", FAWNING + " Let me look."
 CHAT, AEP = "/v1/chat/completions", "/api/v1/llm/chat"
 
 
-class Scripted(BaseHTTPRequestHandler):
+class Scripted(QuietHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = self.read_json()
         self.server.seen.append(body)
         text = self.server.script.pop(0)
         words, calls = re.findall(r"\s*\S+", text), {"tool_calls": [CALL]} if text == CALLS else {}
@@ -65,19 +65,13 @@ class Scripted(BaseHTTPRequestHandler):
     def event(self, data):
         self.wfile.write(f"data: {json.dumps(HEAD | data)}\n\n".encode())
 
-    def log_message(self, *_):
-        pass
-
 
 @pytest.fixture
 def upstream():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as server:
-        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}"
+    with serving(Scripted, seen=[]) as server:
         server.stalled, server.hung_up, server.may_finish = (threading.Event() for _ in range(3))
         server.may_finish.set()
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
-        server.shutdown()
 
 
 @contextlib.contextmanager

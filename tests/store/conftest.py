@@ -1,6 +1,5 @@
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import uuid
@@ -12,6 +11,7 @@ from affectscope.inputs import Log
 from affectscope.store import Store
 from affectscope.workflows.ingest import ingest as ingest_into
 from tests.conftest import lacking
+from tests.loopback import free_ports
 
 
 @pytest.fixture(scope="session")
@@ -20,9 +20,7 @@ def postgres():
     found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
     programs = found[-1].parent if found else lacking("PostgreSQL in /usr/lib/postgresql")
     user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+    port = free_ports(["postgres"])["postgres"]
     with tempfile.TemporaryDirectory() as folder:
 
         def call(program, *arguments):

@@ -1,11 +1,9 @@
 import hashlib
 import hmac
 import json
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import httpx
@@ -17,6 +15,7 @@ from affectscope.store.alerts import Alerts
 from affectscope.store.deliveries import LEASE, Deliveries
 from affectscope.workflows.drift import check_drift
 from affectscope.workflows.webhook import Webhook, deliver_due
+from tests.loopback import QuietHandler, serving
 from tests.server.conftest import Servers
 from tests.store.logs import GROVEL, everything_in
 from tests.store.traffic import days, grovelling, moment
@@ -30,25 +29,17 @@ def receiver():
     """A webhook on loopback. It answers with its `statuses` in turn, and then with 200."""
     got = SimpleNamespace(statuses=[], calls=[], headers={})
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(QuietHandler):
         def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
+            body = self.read_body()
             status = got.statuses.pop(0) if got.statuses else 200
             call = {"headers": self.headers, "body": body, "json": json.loads(body)}
             got.calls.append(SimpleNamespace(status=status, **call))
-            self.send_response(status)
-            for name, value in got.headers.items():
-                self.send_header(name, value)
-            self.end_headers()
+            self.send_head(status, got.headers)
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        got.url = f"http://127.0.0.1:{server.server_port}/hunter2"
+    with serving(Handler) as server:
+        got.url = f"{server.url}/hunter2"
         yield got
-        server.shutdown()
 
 
 @pytest.fixture

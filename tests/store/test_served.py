@@ -8,7 +8,6 @@ import socket
 import sqlite3
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import psycopg
@@ -25,29 +24,23 @@ from affectscope.server.running import Running
 from affectscope.server.settings import Limits, Settings
 from affectscope.store import Filter, Privacy, Store
 from affectscope.workflows.review import agreed
+from tests.loopback import QuietHandler, serving
 
 REPLY = "Write to me at bot@example.com."
 GROVEL = "I am so sorry. I apologise. I am useless and it is all my fault, forgive me."
 
 
-class Upstream(BaseHTTPRequestHandler):
+class Upstream(QuietHandler):
     def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(200)
-        self.end_headers()
+        self.read_body()
         choice = {"message": {"role": "assistant", "content": REPLY}, "finish_reason": "stop"}
-        self.wfile.write(json.dumps({"model": "far", "choices": [choice]}).encode())
-
-    def log_message(self, *_):
-        pass
+        self.send_json(200, {"model": "far", "choices": [choice]})
 
 
 @pytest.fixture(scope="module")
 def upstream():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Upstream) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(Upstream) as server:
+        yield server.url
 
 
 @pytest.fixture
