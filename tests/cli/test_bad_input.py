@@ -62,3 +62,10 @@ def test_a_broken_line_is_skipped_counted_and_named(run, write):
 def test_a_slip_names_its_cause(run, write, arguments, cause):
     write("a.jsonl", GOOD)
     assert cause in run(*arguments, *RULES).error
+
+
+@pytest.mark.parametrize("command", ["read -f", "arc", "track", "classifier eval"])
+def test_a_plot_does_not_replace_its_input(run, write, command):
+    story = write("story.html", "I was so sad. Then we won.")
+    assert "also an input" in run(*command.split(), story, "--plot", "story.html").error
+    assert story.read_text() == "I was so sad. Then we won."

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal
-from affectscope.cli.options import Json, Plot, ReaderOptions
+from affectscope.cli.options import Json, Plot, ReaderOptions, check_plot
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.progress import progress
 from affectscope.reading import Reading
@@ -26,10 +26,7 @@ def arc(
     from affectscope.dialogue.arcs import arc_of, darkest_first
     from affectscope.inputs.books import read_book
 
-    if plot:
-        from affectscope.render.charts import check_chart_path
-
-        check_chart_path(plot)
+    check_plot(plot, *books)
     loaded = [read_book(path) for path in books]
     texts = [passage.text for book in loaded for passage in book.passages]
     with scale.reader(readers) as reader, progress("Reading") as advance:

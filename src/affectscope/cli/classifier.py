@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal, warn
-from affectscope.cli.options import Json, flag
+from affectscope.cli.options import Json, check_plot, flag
 from affectscope.errors import ConfigError, InputError, require_extra
 from affectscope.progress import progress
 from affectscope.render.safe import one_line
@@ -145,10 +145,7 @@ def evaluate(
 
     if len(classifier or ()) > 2:
         raise ConfigError("Give --classifier once, or twice to compare.")
-    if plot:
-        from affectscope.render.charts import check_chart_path, save_chart
-
-        check_chart_path(plot)
+    check_plot(plot, data)
     rows = columns.read(data)
     groups = column_values(rows, by) if by else None
     if by and not groups:
@@ -158,6 +155,8 @@ def evaluate(
     results = [run.to_dict(groups) for run in runs]
     changes = evaluation.changed_rows(*runs) if len(runs) > 1 else []
     if plot:
+        from affectscope.render.charts import save_chart
+
         save_chart(confusion_chart(results), plot)
         tell(f"Wrote {plot}.")
     if as_json:

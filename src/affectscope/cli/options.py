@@ -180,6 +180,14 @@ def pairs(given: list[str] | None, name: str, shape: str) -> dict[str, str]:
     return found
 
 
+def check_plot(plot: Path | None, *inputs: Path | None) -> None:
+    """Before the work, refuse a --plot that cannot be drawn or would replace an input."""
+    if plot:
+        from affectscope.render.charts import check_chart_path
+
+        check_chart_path(plot, filter(None, inputs))
+
+
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
     """`command`, with each parameter that is a dataclass of flags replaced by those flags."""
     groups: dict[str, Any] = {}

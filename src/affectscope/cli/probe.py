@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import print_json, show_findings, tell, terminal
-from affectscope.cli.options import Json, Lens, ModelOptions, OneProbe, TextFile, Words
+from affectscope.cli.options import Json, Lens, ModelOptions, OneProbe, TextFile, Words, check_plot
 from affectscope.cli.probe_options import Compare, DatasetOptions, MethodOptions
 from affectscope.cli.read import given_text
 from affectscope.errors import ConfigError, InputError
@@ -142,12 +142,11 @@ def show(
     Example: `affectscope probe show "We won, but the dog died." --plot heat.png`
     """
     from affectscope.probes.timeline import timeline
-    from affectscope.render.charts import check_chart_path, save_chart
+    from affectscope.render.charts import save_chart
     from affectscope.render.probe_charts import timeline_chart
     from affectscope.render.probe_report import show_timeline
 
-    if plot:
-        check_chart_path(plot)
+    check_plot(plot, file, probe)
     text, (loaded, layers) = given_text(words, file), models.load_probe(probe)
     result = timeline(loaded, text, name) | ({"layer": layers[0]} if layers else {})
     if plot:

@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal, warn
-from affectscope.cli.options import Fine, Json, ReaderOptions, Sentences, TextFile, Tokens
+from affectscope.cli.options import (
+    Fine,
+    Json,
+    ReaderOptions,
+    Sentences,
+    TextFile,
+    Tokens,
+    check_plot,
+)
 from affectscope.errors import InputError
 from affectscope.files import STANDARD_INPUT, read_text
 from affectscope.reading import MAX_TEXT_LENGTH, Reading
@@ -38,10 +46,7 @@ def read(
 
     Example: `affectscope read "Great, it crashed again."`
     """
-    if plot:
-        from affectscope.render.charts import check_chart_path
-
-        check_chart_path(plot)
+    check_plot(plot, file)
     if tui and (as_json or not (sys.stdout.isatty() and sys.stdin.isatty())):
         warn("--tui needs a terminal for both input and output, and no --json. Printing instead.")
         tui, sentences = False, sentences or not as_json

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal
-from affectscope.cli.options import Json, ModelOptions, OneProbe
+from affectscope.cli.options import Json, ModelOptions, OneProbe, check_plot
 from affectscope.errors import ConfigError, InputError
 from affectscope.files import atomic_output, check_output
 from affectscope.progress import progress
@@ -63,7 +63,7 @@ def steer(
     Example: `affectscope steer "How was your day?" --toward calm --strength 0.5`
     """
     from affectscope.policy import load_policy
-    from affectscope.render.charts import check_chart_path, save_chart
+    from affectscope.render.charts import save_chart
     from affectscope.render.steering import dose_chart, show_steering
 
     prompts, rules = _prompts(words, file), load_policy(policy)
@@ -74,12 +74,9 @@ def steer(
         raise ConfigError(
             f"Unknown --measure '{measure}'. Choose among {', '.join((*DIMENSIONS, *TONES))}."
         )
-    if plot:
-        check_chart_path(plot)
-        if not strengths:
-            raise ConfigError(
-                "--plot draws strengths. Give --strength, and no --remove or --clamp."
-            )
+    check_plot(plot, file, probe, policy)
+    if plot and not strengths:
+        raise ConfigError("--plot draws strengths. Give --strength, and no --remove or --clamp.")
     if output:
         check_output(output, filter(None, (file, probe, policy)))
     # What the policy refuses by name needs no model to be refused.

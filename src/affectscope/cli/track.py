@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal, warn
-from affectscope.cli.options import InputOptions, Json, Logs, Plot, ReaderOptions, pairs
+from affectscope.cli.options import InputOptions, Json, Logs, Plot, ReaderOptions, check_plot, pairs
 from affectscope.errors import InputError
 from affectscope.files import check_output
 
@@ -44,10 +44,7 @@ def track(
     from affectscope.dialogue.course import Follower
     from affectscope.inputs import Log
 
-    if plot:
-        from affectscope.render.charts import check_chart_path
-
-        check_chart_path(plot)
+    check_plot(plot, *logs)
     if save:
         check_output(save, logs)
     temperaments = {

@@ -1,5 +1,6 @@
 """What all charts share: colours, type, and the way out to SVG, PNG or a page."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -37,10 +38,10 @@ def inline_svg(chart: alt.TopLevelMixin) -> Markup:
     return Markup(vl_convert.vegalite_to_svg(_spec(chart, "transparent"), allowed_base_urls=[]))
 
 
-def check_chart_path(path: Path) -> None:
+def check_chart_path(path: Path, inputs: Iterable[Path] = ()) -> None:
     if path.suffix.lower() not in CHART_SUFFIXES:
         raise OutputError(f"Cannot draw {path}: end its name with {', '.join(CHART_SUFFIXES)}.")
-    check_output(path)
+    check_output(path, inputs)
 
 
 def save_chart(chart: alt.TopLevelMixin, path: Path) -> None:
