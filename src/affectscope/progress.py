@@ -3,9 +3,12 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 _SECONDS_BETWEEN_LINES = 10.0
+_ITEMS_BETWEEN_REPORTS = 16
+_Item = TypeVar("_Item")
 Advance = Callable[[int, int], None]  # how much is done, and of how much
 
 
@@ -25,6 +28,14 @@ def progress(label: str, *, bar: bool = True) -> Iterator[Advance]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as shown:
         task = shown.add_task(label, total=None)
         yield lambda done, total: shown.update(task, completed=done, total=total or None)
+
+
+def reporting(items: Iterable[_Item], report: Callable[[], None]) -> Iterator[_Item]:
+    """The items, with a call of `report` before the first and then after every few."""
+    for count, item in enumerate(items):
+        if count % _ITEMS_BETWEEN_REPORTS == 0:
+            report()
+        yield item
 
 
 def _occasional_lines(label: str) -> Advance:

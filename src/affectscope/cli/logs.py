@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from affectscope.cli.console import warn
 from affectscope.inputs import Log
 from affectscope.inputs.records import Problems
-from affectscope.progress import progress
+from affectscope.progress import progress, reporting
 from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn, score_turns
 from affectscope.transcript import Conversation
@@ -24,15 +24,8 @@ def scoring(
     keep: Callable[[Conversation], bool] | None = None,
 ) -> Iterator[Iterator[ScoredTurn]]:
     with progress("Reading", bar=bar) as advance:
-        total = log.total_bytes
-
-        def turns() -> Iterator[ScoredTurn]:
-            for count, turn in enumerate(score_turns(filter(keep, log), reader)):
-                if count % 16 == 0:
-                    advance(log.bytes_read, total)
-                yield turn
-
-        yield turns()
+        total, turns = log.total_bytes, score_turns(filter(keep, log), reader)
+        yield reporting(turns, lambda: advance(log.bytes_read, total))
     report_problems(log.problems)
 
 

@@ -14,7 +14,7 @@ from affectscope.inputs import Layout, Log
 from affectscope.inputs.records import Problems
 from affectscope.inputs.saved import saved_fingerprint, saved_turns
 from affectscope.policy import PolicySource
-from affectscope.progress import progress
+from affectscope.progress import progress, reporting
 from affectscope.readers import default_reader
 from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn, score_turns
@@ -62,7 +62,4 @@ def compare(
 def _watched(turns: Iterable[ScoredTurn], log: Log, path: Path) -> Iterator[ScoredTurn]:
     with progress(f"Reading {path.name}") as advance:
         total = log.total_bytes
-        for count, turn in enumerate(turns):
-            if count % 16 == 0:
-                advance(log.bytes_read, total if log.bytes_read else 0)
-            yield turn
+        yield from reporting(turns, lambda: advance(log.bytes_read, total if log.bytes_read else 0))
