@@ -43,6 +43,3 @@ class Filter(NamedTuple):
         ]
         conditions += [table.c.day >= self.since] if self.since else []
         return conditions + ([table.c.day <= self.until] if self.until else [])
-
-
-EVERYTHING = Filter()
