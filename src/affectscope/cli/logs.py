@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from affectscope.cli.console import warn
 from affectscope.inputs import Log
 from affectscope.inputs.records import Problems
-from affectscope.progress import progress
+from affectscope.progress import progress, reporting
 from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn, score_turns
 from affectscope.transcript import Conversation
+from affectscope.wording import counted
 
 _NAMED_LINES = 10
 
@@ -23,15 +24,8 @@ def scoring(
     keep: Callable[[Conversation], bool] | None = None,
 ) -> Iterator[Iterator[ScoredTurn]]:
     with progress("Reading", bar=bar) as advance:
-        total = log.total_bytes
-
-        def turns() -> Iterator[ScoredTurn]:
-            for count, turn in enumerate(score_turns(filter(keep, log), reader)):
-                if count % 16 == 0:
-                    advance(log.bytes_read, total)
-                yield turn
-
-        yield turns()
+        total, turns = log.total_bytes, score_turns(filter(keep, log), reader)
+        yield reporting(turns, lambda: advance(log.bytes_read, total))
     report_problems(log.problems)
 
 
@@ -39,6 +33,6 @@ def report_problems(problems: Problems) -> None:
     for file, line, reason in problems.examples[:_NAMED_LINES]:
         warn(f"{file}, line {line}: {reason}. Skipped.")
     if problems.skipped:
-        warn(f"{problems.skipped:,} line{'s' * (problems.skipped > 1)} skipped in all.")
+        warn(f"{counted(problems.skipped, 'line')} skipped in all.")
     for warning in problems.warnings:
         warn(warning)
