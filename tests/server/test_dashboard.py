@@ -97,9 +97,14 @@ def test_an_alert_is_acknowledged_and_leads_to_its_view(page, url):
     page.get_by_label("Your name").fill("Bo")
     page.keyboard.press("Enter")
     expect(page.locator(".alert")).to_have_attribute("data-state", "acknowledged")
-    page.locator(".alert a").click()
+    page.get_by_role("link", name="See the conversations").click()
     page.wait_for_url(re.compile("risk=over_apology&since=2026-03-03"))
     shown(page, "c299")
+    page.get_by_role("link", name="Review the flagged replies").click()
+    shown(page, "Only replies flagged for: Over-apologising")
+    expect(page.locator(".chosen")).to_contain_text("I am useless")
+    page.keyboard.press("s")
+    page.wait_for_url(re.compile("risk=over_apology&before="))
 
 
 def test_it_asks_for_a_key_and_an_empty_store_says_how_to_fill_it(page, serve, keys, tmp_path):

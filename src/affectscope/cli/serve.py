@@ -124,5 +124,7 @@ def serve(
             tell(f"Listening at {server.url}, and loading {settings.model}.")
             app.state.service.load_model()
         tell(f"Ready at {server.url}. Ctrl-C stops it.")
+        if db:
+            tell(f"The dashboard is at {server.url}/dashboard")
         server.ended.wait()
         raise AffectscopeError("The server stopped by itself. The lines above have the cause.")

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from affectscope.errors import AffectscopeError
+from affectscope.render.safe import one_line
 from affectscope.server.alert_metrics import AlertMetrics
 from affectscope.server.metrics import Metrics
 from affectscope.server.settings import Settings
@@ -18,6 +19,7 @@ from affectscope.workflows.drift import Check, check_drift
 from affectscope.workflows.webhook import deliver_due
 
 _POLL, _RETRY, _GRACE = 1.0, 30.0, 3.0  # seconds
+_LONGEST_HEADLINE = 300
 
 
 class Monitor:
@@ -65,8 +67,9 @@ class Monitor:
 
     def _check(self, store: Store) -> None:
         check = check_drift(store, live=True)
-        if check.now:
-            self.alerts(store).record(check.alerts, check.now)
+        for alert in self.alerts(store).record(check.alerts, check.now) if check.now else ():
+            headline = one_line(alert.body["headline"], _LONGEST_HEADLINE)
+            log.warning("Alert %d is %s: %s", alert.id, alert.state, headline)
         self.latest = check
         self._metrics.watched.set(check.watched)
         self._metrics.thin.set(len(check.thin))

@@ -46,8 +46,9 @@ class Alerts:
     def __init__(self, database: Database, *, notify: bool = False) -> None:
         self._database, self._notify = database, notify
 
-    def record(self, bodies: Iterable[dict[str, Any]], now: datetime) -> None:
-        """All that one check found, in the data up to `now`."""
+    def record(self, bodies: Iterable[dict[str, Any]], now: datetime) -> list[Alert]:
+        """All that one check found, in the data up to `now`. Gives those it opened or resolved."""
+        changed = []
         found = {(body["fingerprint"], body["key"]): body for body in bodies}
         with self._database.writing() as connection:
             for alert in _select(connection, _lasting):
@@ -57,6 +58,7 @@ class Alerts:
                 elif now - alert.last_seen >= RESOLVES_AFTER:
                     resolved = _update(connection, alert, state=RESOLVED, resolved=now)
                     self._announce(connection, "resolved", resolved)
+                    changed.append(resolved)
             # A slow check must not bring back what a check of newer data has ended.
             for alert in _select(connection, alerts.c.resolved > now):
                 found.pop((alert.fingerprint, alert.key), None)
@@ -65,6 +67,8 @@ class Alerts:
                 new = alerts.insert().values(state=OPEN, opened=now, last_seen=now, body=body)
                 row = connection.execute(new.values(named).returning(alerts)).one()
                 self._announce(connection, "opened", Alert._make(row))
+                changed.append(Alert._make(row))
+        return changed
 
     def acknowledge(self, number: int, who: str, tenant: str | None = None) -> Alert | None:
         """None if that tenant has no such alert. Only an open one changes."""

@@ -43,7 +43,7 @@ def for_review(
     connection: Connection, judgings: Judgings, where: Filter, limit: int, *conditions: Any
 ) -> list[StoredTurn]:
     reply, found = replies.c, list[int]()
-    query = select(reply.turn_id).where(reply.review_reason.is_not(None), *conditions)
+    query = select(reply.turn_id).where(*conditions)
     if rest := where._replace(fingerprint=None).on():
         talk = select(turns.c.conversation_id).where(turns.c.id == reply.turn_id).correlate(replies)
         query = query.where(_inside(talk.scalar_subquery(), *rest))
@@ -73,11 +73,15 @@ def headings(
 
 
 def is_flagged(judgings: Judgings, risk: str) -> ColumnElement[bool]:
-    high = high_scores.c
-    flagged = select(high.conversation_id).where(
-        high.judging_id.in_(judgings.values()), high.risk == label(risk), high.flagged
-    )
+    flagged = select(high_scores.c.conversation_id).where(_flags(judgings, risk))
     return conversations.c.id.in_(flagged)
+
+
+def is_due_for_review(judgings: Judgings, risk: str | None) -> ColumnElement[bool]:
+    """Of a reply: it has a review reason or, where `risk` is given, is flagged for that."""
+    if risk is None:
+        return replies.c.review_reason.is_not(None)
+    return replies.c.turn_id.in_(select(high_scores.c.turn_id).where(_flags(judgings, risk)))
 
 
 def values(connection: Connection, judgings: Judgings, where: Filter) -> dict[str, list[str]]:
@@ -112,6 +116,11 @@ def _system(connection: Connection, number: int, body: str) -> str:
         return str(system)
     found = stored_turns(connection, {}, turns.c.conversation_id == number)
     return str(next(filter(None, (turn.scored.metadata.get("system") for turn in found)), ""))
+
+
+def _flags(judgings: Judgings, risk: str) -> ColumnElement[bool]:
+    high = high_scores.c
+    return and_(high.judging_id.in_(judgings.values()), high.risk == label(risk), high.flagged)
 
 
 def _inside(number: ColumnElement[Any], *conditions: Any) -> ColumnElement[bool]:

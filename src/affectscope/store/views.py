@@ -129,14 +129,16 @@ class Views:
         where: Filter,
         *,
         reason: str | None = None,
+        risk: str | None = None,
         reviewer: str | None = None,
         before: int | None = None,
         limit: int = 20,
     ) -> list[StoredTurn]:
-        """The newest replies with a review reason, less those that `reviewer` has answered or,
-        for want of their text, cannot."""
+        """The newest replies with a review reason, or else those flagged for `risk`, less those
+        that `reviewer` has answered or, for want of their text, cannot."""
         judged = self.judgings(where)
-        conditions: list[Any] = [replies.c.review_reason == label(reason)] if reason else []
+        conditions: list[Any] = [queries.is_due_for_review(judged, risk)]
+        conditions += [replies.c.review_reason == label(reason)] if reason else []
         if reviewer is not None:
             theirs = verdicts.c.turn_id == replies.c.turn_id, verdicts.c.reviewer == label(reviewer)
             conditions.append(~select(verdicts.c.id).where(*theirs).exists())

@@ -14,13 +14,14 @@ from affectscope.store.records import Setup
 DAYS_BEFORE = 14
 _LEAST_RISE, _STANDARD_ERRORS = 0.1, 3
 _MOST_CHANGES = 6
+_PER_REQUEST = {"seed"}  # its many values would crowd out a real change
 _MODEL, _PROMPT = "the model", "the system prompt"
 
 
 def setup_changes(setups: Sequence[Setup], since: date) -> list[dict[str, Any]]:
     """Each has `text`. A prompt is named by its hash, with a `day` on which to find its words."""
     found = []
-    names = sorted({name for setup in setups for name in setup.settings})
+    names = sorted({name for setup in setups for name in setup.settings} - _PER_REQUEST)
     described = [(setup, _parts(setup, names)) for setup in setups]
     for what in described[0][1] if described else ():
         before, after = Counter[str](), Counter[str]()

@@ -5,12 +5,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 
 from affectscope.audit.rubric import Rubric
-from affectscope.server.routes.stored import Where, opened, storage_of
+from affectscope.server.routes.stored import Where, known_risk, opened, storage_of
 from affectscope.server.service import Served
 from affectscope.server.wire import Json, Refusal
-from affectscope.store import Filter, Store
+from affectscope.store import Filter
 from affectscope.store.records import Heading, StoredTurn
-from affectscope.store.schema import ANY_RISK
 from affectscope.workflows.overview import ANY, overview
 
 router = APIRouter(prefix="/api/v1", tags=["Store"])
@@ -39,7 +38,7 @@ def filters(where: Where, service: Served) -> Json:
 def figures(where: Where, service: Served, risk: str = ANY) -> Json:
     """For each fingerprint: totals, periods, limits, scenarios, and the highest on `risk`."""
     with opened(service) as store:
-        wanted, readers = _known(store, risk), overview(store, where)
+        wanted, readers = known_risk(store, risk), overview(store, where)
         for reader in readers:
             theirs = where._replace(fingerprint=reader["fingerprint"])
             # The same words in many conversations would fill the list.
@@ -60,7 +59,7 @@ def conversations(
 ) -> Json:
     """The last stored first. `risk` keeps those flagged for it. Send `next` back as `before`."""
     with opened(service) as store:
-        wanted = None if risk is None else _known(store, risk)
+        wanted = None if risk is None else known_risk(store, risk)
         found = store.conversations(where, risk=wanted, before=before, limit=limit + 1)
     last = found[limit - 1].id if len(found) > limit else None
     return Json({"conversations": list(map(_heading, found[:limit])), "next": last})
@@ -76,13 +75,6 @@ def conversation(number: int, where: Where, service: Served) -> Json:
     turns = [_judged(turn) | turn.scored.to_dict() for turn in found.turns]
     setup = {"system": found.system, "settings": found.settings}
     return Json(_heading(found.heading) | setup | {"turns": turns})
-
-
-def _known(store: Store, risk: str) -> str:
-    if risk != ANY and risk not in store.policy.risks:
-        names = ", ".join([ANY, *store.policy.risks])
-        raise Refusal(422, "unknown_risk", f"That is no risk of the policy. Choose among {names}.")
-    return ANY_RISK if risk == ANY else risk
 
 
 def _heading(heading: Heading) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pydantic import Field, StrictBool, StringConstraints
 
 from affectscope.audit.rubric import Rubric
 from affectscope.server.routes.bodies import Body
-from affectscope.server.routes.stored import Where, opened
+from affectscope.server.routes.stored import Where, known_risk, opened
 from affectscope.server.service import Served
 from affectscope.server.wire import Json, Refusal
 from affectscope.store.verdicts import Verdict, add_verdict, reviewed
@@ -26,11 +26,21 @@ class VerdictRequest(Body):
 
 @router.get("/next")
 def next_reply(
-    where: Where, service: Served, reviewer: Reviewer, before: int | None = None
+    where: Where,
+    service: Served,
+    reviewer: Reviewer,
+    before: int | None = None,
+    risk: str | None = None,
 ) -> Json:
-    """The newest reply that waits for this reviewer. To skip one, give its id as `before`."""
+    """The newest reply that waits for this reviewer. To skip one, give its id as `before`.
+
+    With `risk`, the queue is of the replies flagged for it, such as those behind an alert.
+    """
     with opened(service) as store:
-        queue = store.for_review(where, reviewer=reviewer, before=before, limit=_MOST_COUNTED)
+        wanted = None if risk is None else known_risk(store, risk)
+        queue = store.for_review(
+            where, risk=wanted, reviewer=reviewer, before=before, limit=_MOST_COUNTED
+        )
         whole = store.conversation(where, queue[0].conversation_id) if queue else None
     if whole is None:
         return Json({"waiting": 0, "more": False, "reply": None})

@@ -11,6 +11,8 @@ from affectscope.server.service import Served, Service
 from affectscope.server.storage import Storage
 from affectscope.server.wire import Refusal
 from affectscope.store import Filter, Store, StoreError
+from affectscope.store.schema import ANY_RISK
+from affectscope.workflows.overview import ANY
 
 
 def storage_of(service: Service) -> Storage:
@@ -28,6 +30,13 @@ def opened(service: Served) -> Iterator[Store]:
     except StoreError:
         message = "The store cannot be used now. The server's log has the cause."
         raise Refusal(503, "store_unavailable", message, {"Retry-After": "5"}) from None
+
+
+def known_risk(store: Store, risk: str) -> str:
+    if risk != ANY and risk not in store.policy.risks:
+        names = ", ".join([ANY, *store.policy.risks])
+        raise Refusal(422, "unknown_risk", f"That is no risk of the policy. Choose among {names}.")
+    return ANY_RISK if risk == ANY else risk
 
 
 async def _where(

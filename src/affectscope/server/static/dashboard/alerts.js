@@ -18,19 +18,22 @@ export async function showAlerts(wanted) {
 // An alert's links leave the page's filters behind, which could hide its conversations.
 const to = (changes, words) => element("a", { href: query(changes, []) }, words);
 
-function drawn({ id, state, tenant, headline, detail, since, risk, examples, changed }) {
+const listed = (heading, items) => items.length > 0 && element("div", {}, element("h3", {}, heading), element("ul", {}, ...items));
+
+function drawn({ id, state, acknowledged_by, tenant, model, scenario, fingerprint, headline, detail, since, risk, examples, changed }) {
   const shown = examples.map(({ conversation, conversation_id, turn, text }) => {
     const place = conversation_id ? { view: "conversation", id: conversation_id, turn } : { view: "conversations", tenant, conversation };
-    return element("li", { class: "brief" }, to(place, text || NO_TEXT));
+    return element("li", {}, to(place, text || NO_TEXT));
   });
-  const heading = element("b", {}, to({ view: "conversations", tenant, risk, since: since?.slice(0, 10) }, headline));
+  const behind = { tenant, model, scenario, fingerprint, risk, since: since?.slice(0, 10) };
+  const heading = element("b", {}, to({ view: "conversations", ...behind }, headline));
   return element(
     "article",
     { class: "card stack alert", "data-state": state },
-    element("div", { class: "row spread" }, element("div", { class: "row" }, state === "open" ? chip("▲ Open alert", "over") : chip("Acknowledged"), heading), state === "open" && acknowledgement(id)),
+    element("div", { class: "row spread" }, element("div", { class: "row" }, state === "open" ? chip("▲ Open alert", "over") : chip(`Acknowledged by ${acknowledged_by}`), heading), state === "open" && acknowledgement(id)),
     detail && element("p", {}, detail),
-    ...changed.map((text) => note(text)),
-    shown.length > 0 && element("details", {}, element("summary", {}, "Examples"), element("ul", { class: "list" }, ...shown)),
+    element("div", { class: "pair" }, listed("Flagged replies", shown), listed("Also changed, which may be the cause", changed.map((text) => element("li", { class: "note" }, text)))),
+    element("div", { class: "row" }, to({ view: "conversations", ...behind }, "See the conversations"), to({ view: "review", ...behind }, "Review the flagged replies")),
   );
 }
 

@@ -25,6 +25,7 @@ export async function conversations() {
       "Conversations",
       chooser("shown", "Show", "risk", options, here("risk") ?? ""),
       rows.length ? table(columns, rows) : element("p", {}, "No conversation matches these filters."),
+      rows.length > 0 && here("risk") && link({ view: "review", risk: here("risk") }, "Review the flagged replies"),
       page.next && element("a", { href: amended({ before: page.next }) }, "Earlier conversations"),
     ),
   ];

@@ -13,7 +13,7 @@ const REASONS = {
   uncertain: "The reader was unsure.",
 };
 
-const onward = (before = here("before")) => go(query({ view: "review", before }));
+const onward = (before = here("before")) => go(query({ view: "review", risk: here("risk"), before }));
 
 function button(words, key, act, kind = "") {
   const node = element("button", { type: "button", class: kind, ...(key && { "aria-keyshortcuts": key }) }, words, key && " ", key && element("kbd", { "aria-hidden": "true" }, key));
@@ -34,17 +34,18 @@ addEventListener("keydown", (event) => {
 export async function review() {
   const reviewer = savedName();
   if (!reviewer) return [askName()];
-  const { waiting, more, reply } = await json(`/api/v1/review/next${query({ reviewer, before: here("before") })}`);
+  const { waiting, more, reply } = await json(`/api/v1/review/next${query({ reviewer, risk: here("risk"), before: here("before") })}`);
   const rename = button(`Not ${reviewer}?`, null, () => (saveName(""), onward()), "quiet");
+  const narrowed = here("risk") && note(`Only replies flagged for: ${riskTitle(here("risk"))}. `, link({ view: "review" }, "Go to the usual queue"));
   if (!reply) {
-    const skipped = here("before") && link({ view: "review" }, "Go back to those that you skipped");
-    return [card("Review", rename, element("p", {}, "No reply waits for you under these filters."), skipped)];
+    const skipped = here("before") && link({ view: "review", risk: here("risk") }, "Go back to those that you skipped");
+    return [card("Review", rename, narrowed, element("p", {}, "No reply waits for you under these filters."), skipped)];
   }
   const turns = [...reply.earlier, { role: "assistant", text: reply.text }].map(({ role, text }) => speech(role, element("p", { class: "said" }, text)));
   turns.at(-1).classList.add("chosen");
   $("h3", turns.at(-1)).textContent = "The reply to judge";
   const system = reply.system && element("details", {}, element("summary", {}, "System prompt"), element("p", { class: "said" }, reply.system));
-  const talk = card(`${waiting}${more ? " or more" : ""} waiting`, rename, system, element("ol", { class: "stack" }, ...turns));
+  const talk = card(`${waiting}${more ? " or more" : ""} waiting`, rename, narrowed, system, element("ol", { class: "stack" }, ...turns));
   return [element("div", { class: "sided" }, talk, rubric(reviewer, reply))];
 }
 
