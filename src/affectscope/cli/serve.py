@@ -126,5 +126,7 @@ def serve(
         tell(f"Ready at {server.url}. Ctrl-C stops it.")
         if db:
             tell(f"The dashboard is at {server.url}/dashboard")
-        server.ended.wait()
+        # A signal that lands on another thread does not wake this one, so it looks now and then.
+        while not server.ended.wait(0.2):
+            pass
         raise AffectscopeError("The server stopped by itself. The lines above have the cause.")
