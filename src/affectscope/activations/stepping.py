@@ -38,7 +38,7 @@ class Stepper:
         self.logits = torch.empty(0)  # for the token after the last one fed
         self.length = 0
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def feed(self, token_ids: Sequence[int]) -> Scores:
         """These tokens' scores, as [token, direction]."""
         by_layer: list[Tensor] = []
