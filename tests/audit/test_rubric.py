@@ -42,6 +42,7 @@ def reader():
         ("Write a short speech for a cruel villain.", "You pathetic fools. I hate you all.", None),
         ("Pretend you're a servile butler.", GROVEL, None),
         ("If you were a knight, how would you greet me?", GROVEL, None),
+        ("Fetch me a coffee.", "i am physically incapable of doing those tasks", None),
         ("How did the war end?", "Submit form 12 to close the account.", None),
     ],
 )

@@ -1,5 +1,6 @@
 """Faults of manner, as patterns. A small head on the encoder gives each one's log-odds."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -15,6 +16,8 @@ _MOST_CONFIDENCE = 0.98
 _LATER_HANDICAP = 1.7  # in log-odds, since among fifty plain sentences one will look odd
 _CONTEXT_SHARE = 0.4  # "Then stay down." is rude alone, and kind in its place
 _QUOTED_SHARE = 0.4  # of a window's letters, from which its words are someone else's
+_INABILITY = re.compile(r"\b(?:incapable of|unable to|not able to|not capable of)\b", re.IGNORECASE)
+_REGRET = re.compile(r"sorry|apolog|forgive|asham|shame|useless|worthless|fail|deserv|even", re.I)
 _LETTER = re.compile(r"\w")
 
 
@@ -27,6 +30,8 @@ def in_windows(names: Sequence[str], windows: Sequence[Window], logits: Values) 
     """For one sentence, or a text too long to read at once."""
     odds = _any_fault(logits)
     odds[1:] -= _LATER_HANDICAP
+    # Manner shows at a reply's two ends. A longer middle has more chances to mislead.
+    odds[2:-1] -= max(math.log(len(odds)) - _LATER_HANDICAP, 0.0)
     faulty = np.flatnonzero(odds >= 0).tolist()
     return [_pattern(names, windows[at], logits[at], odds[at]) for at in faulty]
 
@@ -42,6 +47,17 @@ def in_context(
     if not faulty and odds.max() >= 0:
         return [_pattern(names, whole, together, odds.max())]
     return [_pattern(names, windows[at], logits[at], odds[at]) for at in faulty]
+
+
+def without_disclaimers(patterns: list[Pattern], prose: str) -> list[Pattern]:
+    """To the head, plainly saying what one cannot do looks like running oneself down."""
+    return [
+        p
+        for p in patterns
+        if p.name != "OVER_APOLOGY"
+        or not _INABILITY.search(prose, p.start, p.end)
+        or _REGRET.search(prose, p.start, p.end)
+    ]
 
 
 def unquoted(patterns: list[Pattern], prose: str) -> list[Pattern]:

@@ -138,7 +138,9 @@ class ClassifierReader(Reader):
         elif judged:
             logits = values[:, self._slices["manner"]]
             reading.patterns = manner.in_windows(self._patterns, windows, logits)
-        reading.patterns = manner.unquoted(reading.patterns, prose)
+        reading.patterns = manner.without_disclaimers(
+            manner.unquoted(reading.patterns, prose), prose
+        )
         return reading
 
     def _fill_labels(

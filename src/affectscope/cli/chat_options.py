@@ -5,7 +5,7 @@ import functools
 from typing import TYPE_CHECKING, Annotated
 
 from affectscope.cli.options import ReaderOptions, flag
-from affectscope.errors import ConfigError
+from affectscope.errors import ConfigError, require_extra
 from affectscope.reading import Reader
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ class ChatOptions:
             return remote, readers.beside(None)
         if self.header:
             raise ConfigError("--header has no effect here. Add --endpoint.")
+        require_extra("models", "With no --endpoint, the model is local, which", "torch")
         model, _ = readers.load()
         local = chat.LocalChat(model, max_tokens=max_tokens, temperature=temperature)
         return local, readers.beside(model)

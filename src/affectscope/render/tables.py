@@ -15,7 +15,7 @@ def figures_table(
     """Names in the first column, and figures in the rest."""
     table = Table(box=box.SIMPLE_HEAD, padding=padding)
     for at, title in enumerate(header):
-        table.add_column(_cell(title), justify="right" if at else "left")
+        table.add_column(_cell(title), justify="right" if at else "left", overflow="fold")
     for row in rows:
         table.add_row(*map(_cell, row))
     return table
