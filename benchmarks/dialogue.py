@@ -97,9 +97,11 @@ def duet_row(chat: ChatModel, reader: Reader) -> list[object]:
 def writer() -> ChatModel:
     if sys.argv[2:]:
         return EndpointChat(sys.argv[2], max_tokens=24, temperature=TEMPERATURE)
+    from affectscope.activations.model import LanguageModel
     from affectscope.chat import LocalChat
 
-    return LocalChat("HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=24, temperature=TEMPERATURE)
+    model = LanguageModel.load("HuggingFaceTB/SmolLM2-135M-Instruct", dtype="bfloat16")
+    return LocalChat(model, max_tokens=24, temperature=TEMPERATURE)
 
 
 if __name__ == "__main__":
