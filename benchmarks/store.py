@@ -7,10 +7,12 @@ import filecmp
 import json
 import os
 import random
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -70,13 +72,22 @@ def first_page(client: httpx.Client, url: str) -> object:
     return [client.get(url + path).raise_for_status() for path in paths]
 
 
-def kills_survived(log: Path, clean: Path, seconds: float) -> tuple[int, bool]:
+def stored(db: Path) -> int:
+    try:
+        with closing(sqlite3.connect(f"file:{db}?mode=ro", uri=True)) as connection:
+            return int(connection.execute("SELECT max(id) FROM turns").fetchone()[0] or 0)
+    except sqlite3.Error:
+        return 0
+
+
+def kills_survived(log: Path, clean: Path, turns: int) -> tuple[int, bool]:
     """How many runs were cut short, and whether the export is then the clean one."""
     chance, db, killed = random.Random(0), clean.with_name("killed.db"), 0
-    for number in range(1, _KILLS + 1):
+    for point in sorted(chance.uniform(0, 0.8 * turns) for _ in range(_KILLS)):
         process = start(*ingesting(log, db))
-        # Each run must first pass over what is stored, so later ones get longer.
-        time.sleep(chance.uniform(0.4, 1.0) * seconds * (0.3 + 0.15 * number / _KILLS))
+        while stored(db) < point and process.poll() is None:
+            time.sleep(0.02)
+        time.sleep(chance.uniform(0, 0.6))  # so that it falls anywhere in a batch
         process.kill()
         killed += process.wait() != 0
     measured(*ingesting(log, db))
@@ -98,7 +109,7 @@ def main() -> None:
             httpx.Client() as client,
         ):
             pages = best_times(*(partial(first_page, client, one.url) for one in (few, many)))
-        killed, same = kills_survived(logs[0], dbs[0], small[0])
+        killed, same = kills_survived(logs[0], dbs[0], size // 10)
     tenth = f"on {size // 10:,}"
     figures = [
         ("ingest, turns a second", size / large[0], "score", size / scoring, "at least 0.5"),

@@ -26,8 +26,8 @@ def _limits(risks: Risks) -> Iterator[Finding]:
     if breaches := risks.breaches:
         details = [
             f"{rubric.title(risk)}{f' for {where}' * bool(where)}: {tally.flagged:,} of "
-            f"{counted(tally.conversations, 'conversation')} ({round(100 * tally.rate.value, 1):g}%; "
-            f"the limit is {100 * limit:g}%)."
+            f"{counted(tally.conversations, 'conversation')} "
+            f"({round(100 * tally.rate.value, 1):g}%; the limit is {100 * limit:g}%)."
             for risk, where, limit, tally in breaches
         ]
         verb = "limits of the policy are" if breaches[1:] else "limit of the policy is"
