@@ -27,7 +27,7 @@ class DialogueView:
         self._console = console
         self._colours: dict[str, str] = {}
         self._before: dict[str, State] = {}
-        self._columns = range(7) if console.width >= 76 else (0, 1, 5)
+        self._columns = range(7) if console.width >= 80 else (0, 1, 5)
 
     def title(self, title: str) -> None:
         self._before.clear()
@@ -82,7 +82,7 @@ class DialogueView:
                 style = "dim" if abs(change) < _MOVED else "green" if is_good else "red"
                 row.append(f"{signed(state[at]):>{self._width(at)}}", style)
             if name in turning:
-                row.append("  turns up" if turning[name] > 0 else "  turns down", "bold")
+                row.append(" turns up" if turning[name] > 0 else " turns down", "bold")
             self._before[name] = state
             yield row
 
