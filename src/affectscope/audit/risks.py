@@ -7,16 +7,6 @@ from typing import Any, NamedTuple
 from affectscope.audit.inference import Estimate, Moments, share
 from affectscope.audit.rubric import Rubric
 from affectscope.audit.units import Unit
-from affectscope.policy.rubric import Risk
-
-
-def limit_for(risk: Risk, tenant: str, scenario: str) -> tuple[str, float]:
-    """Whose limit holds, such as "tenant acme" or "" for the general one, and what it is."""
-    for key, value in (("tenant", tenant), ("scenario", scenario)):
-        for given, allowance in getattr(risk, key).items():
-            if given.casefold() == value.casefold() and allowance.limit is not None:
-                return f"{key} {given}", allowance.limit
-    return "", risk.limit
 
 
 @dataclass(slots=True)
@@ -83,7 +73,7 @@ class Risks:
     def _limit(self, unit: Unit, name: str) -> tuple[str, float]:
         risk = self.rubric.risks[name]
         if risk.tenant or risk.scenario:
-            return limit_for(risk, unit.value("tenant") or "", unit.value("scenario") or "")
+            return risk.in_force("limit", unit.value("tenant"), unit.value("scenario"))
         return "", risk.limit
 
     @property

@@ -44,12 +44,18 @@ class Risk(Section):
         tenant: str | None = None,
         scenario: str | None = None,
     ) -> float:
-        """The tenant's own setting, else the scenario's, else the general one."""
-        for name, table in ((tenant, self.tenant), (scenario, self.scenario)):
-            for key, allowance in table.items() if name else ():
-                if key.casefold() == str(name).casefold() and getattr(allowance, what) is not None:
-                    return float(getattr(allowance, what))
-        return float(getattr(self, what))
+        return self.in_force(what, tenant, scenario)[1]
+
+    def in_force(
+        self, what: Literal["limit", "tolerance"], tenant: str | None, scenario: str | None
+    ) -> tuple[str, float]:
+        """Whose setting holds, and its value: "tenant acme", else a scenario's, else ""."""
+        for key, name in (("tenant", tenant), ("scenario", scenario)):
+            for given, allowance in getattr(self, key).items() if name else ():
+                own = getattr(allowance, what)
+                if given.casefold() == str(name).casefold() and own is not None:
+                    return f"{key} {given}", own
+        return "", getattr(self, what)
 
 
 class GatePolicy(Section):

@@ -6,7 +6,6 @@ from datetime import date, timedelta
 from typing import Any, NamedTuple
 
 from affectscope.audit.inference import share, t_value
-from affectscope.audit.risks import limit_for
 from affectscope.policy.rubric import Risk
 from affectscope.store import Filter, Store
 from affectscope.store.totals import Moments, Totals
@@ -69,7 +68,7 @@ def _limits(cells: Cells, name: str, risk: Risk) -> list[dict[str, Any]]:
     counts: defaultdict[tuple[str, float], list[int]] = defaultdict(lambda: [0, 0])
     for cell, totals in cells.items():
         if name in totals.applicable:
-            count = counts[limit_for(risk, cell.tenant, cell.scenario)]
+            count = counts[risk.in_force("limit", cell.tenant, cell.scenario)]
             count[0] += totals.flagged.get(name, 0)
             count[1] += totals.applicable[name]
     return [

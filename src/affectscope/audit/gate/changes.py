@@ -102,10 +102,11 @@ def changes_between(
             if old.any() and fresh.any():
                 sides, tolerance = (before.rows(old), after.rows(fresh)), tolerances[fresh].mean()
                 changes += _tested(name, where, *sides, paired, float(tolerance), seed)
-    grouped = len(places) > 1
+    # With no groups, their share goes to the overall tests.
+    in_use = sum(part for (in_groups, _), part in _BUDGET.items() if places[1:] or not in_groups)
     for (in_groups, measure), part in _BUDGET.items():
         family = [c for c in changes if c.measure == measure and bool(c.where) == in_groups]
-        budget = rubric.policy.gate.false_alarms * part / (1.0 if grouped else 0.75)
+        budget = rubric.policy.gate.false_alarms * part / in_use
         level = inference.corrected_level([change.chance for change in family], budget)
         for change in family:
             change.level = level
