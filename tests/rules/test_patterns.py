@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from affectscope.rules.reader import DATA
 from affectscope.rules.shapes import find
 from affectscope.rules.structure import walk
 from recipes import corpora
@@ -15,8 +16,9 @@ def names(reading):
     return {pattern.name for pattern in reading.patterns}
 
 
-def test_the_manual_shows_all_fourteen():
-    assert len(DOCUMENTED) == 14
+def test_the_manual_shows_every_pattern():
+    written = "".join(path.read_text(encoding="utf-8") for path in DATA.glob("*.rules"))
+    assert {name for name, _ in DOCUMENTED} == set(re.findall(r"\[pattern (\w+)\]", written))
 
 
 @pytest.mark.parametrize(("name", "text"), DOCUMENTED)
