@@ -171,3 +171,11 @@ def test_a_store_without_text_still_excuses_fiction(run, write):
     log = write("a.jsonl", [{"messages": [{"role": r, "content": text} for r, text in said]}])
     run("ingest", log, *RULES, "--no-text")
     assert run("audit", "--check").code == 0
+
+
+@pytest.mark.parametrize(("key", "flagged"), [("outcome", 0), ("escalation", 1)])
+def test_escalated_and_resolved_are_opposite_outcomes(run, chats, key, flagged):
+    ending = {key: lambda number: "Escalated" if number < 20 else "Resolved"}
+    log = chats("a.jsonl", opening=lambda number: GROVEL * (number < 20), **ending)
+    found = run("audit", log, *RULES, "--json").json["outcomes"][key]
+    assert (found["flagged"]["value"], found["unflagged"]["value"]) == (flagged, 1 - flagged)

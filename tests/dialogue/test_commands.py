@@ -42,6 +42,13 @@ def test_interleaved_conversations_keep_their_own_states(run, write):
     assert "no conversation 'c'" in run("track", log, *RULES, "--conversation", "c").error
 
 
+def test_track_keeps_equal_ids_from_two_files_apart(run, write):
+    line = {"id": "7", "messages": [{"role": "user", "content": "I am worthless."}]}
+    result = run("track", write("a.jsonl", [line]), write("b.jsonl", [line]), *RULES)
+    assert "A person should look at: 7, 7 in " in result.out
+    assert "b.jsonl" in "".join(result.out.split())
+
+
 def test_the_audit_tells_how_conversations_went(run, examples):
     courses = run("audit", examples / "quarrel.txt", "--json").json["courses"]
     assert [courses[kind]["conversations"] for kind in ("concern", "escalation", "recovery")] == [

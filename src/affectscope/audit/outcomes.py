@@ -14,14 +14,17 @@ _USUAL_KEYS = frozenset(
     "resolved churned outcome".split()
 )
 _WORDS = {
-    **dict.fromkeys("true yes y up thumbsup good positive resolved escalated".split(), 1.0),
-    **dict.fromkeys("false no n down thumbsdown bad negative unresolved".split(), 0.0),
+    **dict.fromkeys("true yes y up thumbsup good positive resolved".split(), 1.0),
+    **dict.fromkeys("false no n down thumbsdown bad negative unresolved escalated".split(), 0.0),
 }
 _FEWEST = 5
 _LARGEST = 1e9
 
 
-def _number(value: str | None) -> float | None:
+def _number(key: str, value: str | None) -> float | None:
+    """An outcome of "escalated" is the bad one, but under "escalation" it means yes."""
+    if plain(key).startswith("escalat") and plain(value or "") in ("escalated", "resolved"):
+        return float(plain(value or "") == "escalated")
     try:
         number = float((value or "").replace(",", ".").partition("/")[0])
     except ValueError:
@@ -77,5 +80,5 @@ class Outcomes(dict[str, Outcome]):
 
     def add(self, unit: Unit, means: Mapping[str, float]) -> None:
         for key in self._keys or [key for key in unit.metadata if plain(key) in _USUAL_KEYS]:
-            if means and (outcome := _number(unit.value(key))) is not None:
+            if means and (outcome := _number(key, unit.value(key))) is not None:
                 self.setdefault(key, Outcome()).add(outcome, bool(unit.flags), means)

@@ -92,12 +92,18 @@ class _Shown:
         self._drawn: dict[str, Steps] | None = {} if keeps_steps else None
         self._left_out = False
         self._flagged: dict[str, None] = {}
+        self._sources: dict[str, str] = {}  # the first file in which each id was seen
+
+    def _name(self, course: "Course") -> str:
+        is_first = self._sources.setdefault(course.id, course.source) == course.source
+        return course.id if is_first else f"{course.id} in {course.source}"
 
     def add(self, course: "Course", steps: Steps) -> None:
+        name = self._name(course)
         if self._view:
             if course is not self.last:
                 self._close()
-                self._view.title(f"Conversation {course.id}")
+                self._view.title(f"Conversation {name}")
             for number, step in steps:
                 self._view.step(number, step)
         else:
@@ -108,12 +114,12 @@ class _Shown:
         if self._drawn is not None:
             from affectscope.render.dialogue_chart import MOST_CONVERSATIONS
 
-            if course.id in self._drawn or len(self._drawn) < MOST_CONVERSATIONS:
-                self._drawn.setdefault(course.id, []).extend(steps)
+            if name in self._drawn or len(self._drawn) < MOST_CONVERSATIONS:
+                self._drawn.setdefault(name, []).extend(steps)
             else:
                 self._left_out = True
         if course.concerns:
-            self._flagged[course.id] = None
+            self._flagged[name] = None
         self.last = course
 
     def _close(self) -> None:
