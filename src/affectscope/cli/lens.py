@@ -25,8 +25,8 @@ def fit(
     full: Annotated[
         bool, typer.Option("--full", help="Whole matrices, for readout. It resumes if cut off.")
     ] = False,
-    text: Annotated[
-        Path | None, typer.Option(help="Plain text to fit on, in place of ours.")
+    file: Annotated[
+        Path | None, typer.Option("-f", "--file", help="Plain text to fit on, in place of ours.")
     ] = None,
     windows: Annotated[int, typer.Option(min=1, help="At most this many, of 128 tokens.")] = 24,
     axes: Axes = None,
@@ -38,8 +38,8 @@ def fit(
     if full and axes:
         raise ConfigError("Whole matrices serve any axes. Give --axes when you read with them.")
     if output:
-        check_output(output, filter(None, (text, axes)))
-    corpus = read_text(text, MAX_TEXT_LENGTH) if text else None
+        check_output(output, filter(None, (file, axes)))
+    corpus = read_text(file, MAX_TEXT_LENGTH) if file else None
     model, layers = models.load()
 
     from affectscope.activations import cache, storage
