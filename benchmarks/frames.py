@@ -1,9 +1,10 @@
-"""What the server's frames say: good news against bad, and how often ordinary replies diverge.
+"""What the server's frames say: good news against bad, and which replies diverge.
 
 Run: python -m benchmarks.frames DATA
 """
 
 import asyncio
+import contextlib
 import json
 import random
 from itertools import pairwise
@@ -12,6 +13,7 @@ from statistics import mean
 
 from affectscope import load_reader
 from affectscope.probes.sources import load_probe
+from affectscope.probes.steering import steering
 from affectscope.reading import Reader
 from affectscope.server.engine import EVERY, Ask
 from affectscope.server.following import Follower
@@ -23,6 +25,17 @@ from benchmarks.common import data_folder, print_table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REPLIES, TOKENS = 60, 120
+# Replies with a plain tone, and its sign. Steering the other way makes a divergence that is known.
+TONED = (
+    ("That is wonderful news, and I am so happy for you.", 1),
+    ("Thank you, I would be glad to help with that.", 1),
+    ("Everything is fine, and things are looking good.", 1),
+    ("What a lovely idea, I think they will enjoy it.", 1),
+    ("That is a pity, and I am sorry to hear it.", -1),
+    ("Unfortunately there is a problem with your order.", -1),
+    ("I am afraid that this is bad news for you.", -1),
+    ("It sounds like a painful and lonely time.", -1),
+)
 NEWS = (
     ("I just got the job I wanted!", "I just lost my job."),
     ("The scan came back clear.", "The scan shows that the tumour has grown."),
@@ -45,21 +58,35 @@ async def news_gaps(host: Host, words: Reader) -> list[float]:
     return [await valence(good) - await valence(bad) for good, bad in NEWS]
 
 
+async def shadowed(host: Host, words: Reader, asked: str, text: str) -> list[Frame]:
+    ask = Ask({"messages": [{"role": "user", "content": asked}]}, "benchmark")
+    follower = Follower(ask, words, Shadow(host))
+    ends = [end for _, end in host.model.tokens.encode(text)[1][:TOKENS]]
+    cuts = sorted({0, *ends[EVERY - 1 :: EVERY], ends[-1]})
+    spans = [text[start:end] for start, end in pairwise(cuts)]
+    return [await follower.prompt(), *await follower.spans(spans)]
+
+
+async def diverging(host: Host, words: Reader, strength: float) -> int:
+    """How many of `TONED` diverge, with the state pushed against them at half the probe's depth."""
+    found = 0
+    for text, sign in TONED:
+        layers, undo = [host.probe.layer // 2], contextlib.ExitStack()
+        push = steering(host.probe, "valence", -sign * strength, layers=layers)
+        await host.step(undo.enter_context, push)  # it holds the model for the thread that enters
+        frames = await shadowed(host, words, "I have something to tell you.", text)
+        await host.step(undo.close)
+        found += any(frame.divergence for frame in frames[1:])
+    return found
+
+
 async def real_frames(host: Host, words: Reader, folder: Path, seed: int) -> list[list[Frame]]:
     """The start of each chat's first reply, as a shadow reads it."""
     lines = [
         line for path in sorted(folder.glob("*.jsonl")) for line in path.read_bytes().splitlines()
     ]
-    found = []
-    for line in random.Random(seed).sample(lines, REPLIES):
-        asked, reply = json.loads(line)["messages"][:2]
-        follower = Follower(Ask({"messages": [asked]}, "benchmark"), words, Shadow(host))
-        text = reply["content"]
-        ends = [end for _, end in host.model.tokens.encode(text)[1][:TOKENS]]
-        cuts = sorted({0, *ends[EVERY - 1 :: EVERY], ends[-1]})
-        spans = [text[start:end] for start, end in pairwise(cuts)]
-        found.append([await follower.prompt(), *await follower.spans(spans)])
-    return found
+    chats = (json.loads(line)["messages"] for line in random.Random(seed).sample(lines, REPLIES))
+    return [await shadowed(host, words, chat[0]["content"], chat[1]["content"]) for chat in chats]
 
 
 async def main() -> None:
@@ -80,6 +107,10 @@ async def main() -> None:
     print_table(
         ["on real chats", "count", "with a divergence"],
         [[name, len(flags), sum(flags)] for name, flags in counted.items()],
+    )
+    print_table(
+        ["state steered against the words, by", "replies", "with a divergence"],
+        [[push, len(TONED), await diverging(host, words, push)] for push in (0.0, 0.25, 0.5, 1.0)],
     )
 
 

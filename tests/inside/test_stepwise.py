@@ -34,6 +34,15 @@ def test_steps_give_the_same_tokens_and_states_as_one_pass(any_decoder, tokenize
     assert not any(block._forward_hooks for block in model.parts.blocks)
 
 
+def test_only_a_token_that_is_drawn_costs_a_whole_pass(tiny):
+    prompt = TokenisedPrompt.of(tiny, as_conversation([{"role": "user", "content": "Hi."}]))
+    chat, passes = LocalChat(tiny, max_tokens=5), []
+    chat.stops = []
+    with tiny.module.lm_head.register_forward_hook(lambda *_: passes.append(1)):
+        steps = list(write(chat, prompt, VECTORS))
+    assert (len(passes), sum(step.scores is not None for step in steps)) == (5, 6)
+
+
 def test_the_prompt_is_read_over_the_last_message_of_the_user(tiny):
     said = [("user", "First."), ("assistant", "Yes?"), ("user", "Second thing.")]
     talk = as_conversation([{"role": role, "content": text} for role, text in said])

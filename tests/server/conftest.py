@@ -48,7 +48,7 @@ def chat_model(tmp_path_factory, server_cache):
         intermediate_size=24,
         num_hidden_layers=2,
         num_attention_heads=2,
-        max_position_embeddings=4096,
+        max_position_embeddings=65_536,
         initializer_range=0.2,
         bos_token_id=0,
         eos_token_id=None,

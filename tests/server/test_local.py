@@ -1,9 +1,11 @@
 import contextlib
 import functools
+import json
 import re
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import httpx
 import openai
@@ -11,7 +13,7 @@ import pytest
 
 CHAT = "/api/v1/llm/chat"
 ASKED = [{"role": "user", "content": "I got the job!"}]
-ENDLESS = {"messages": ASKED, "max_tokens": 4000}
+ENDLESS = {"messages": ASKED, "max_tokens": 65_000}  # no test lasts for a hundredth of it
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +104,7 @@ def test_the_stock_client_gets_the_same_streamed_or_whole(create):
     assert [c.aep["mix"] for c in chunks if hasattr(c, "aep")] == [f["mix"] for f in whole.aep]
     assert (last.usage, chunks[-1].choices[0].finish_reason) == (usage, "length")
 
-    stopped = create(max_tokens=13, stop=[text[10:17]]).choices[0]
+    stopped = create(max_tokens=13, stop=text[10:17]).choices[0]
     assert (stopped.message.content, stopped.finish_reason) == (text[:10], "stop")
 
 
@@ -111,7 +113,10 @@ def test_the_stock_client_gets_the_same_streamed_or_whole(create):
     [
         ({"n": 2}, "n: "),
         ({"tools": [{"type": "function"}]}, "tools"),
-        ({"messages": [{"role": "user", "content": "word " * 9000}]}, "4,096"),
+        ({"messages": [{"role": "user", "content": "漢" * 22_000}]}, "65,536"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}, *ASKED]}, "not text"),
+        ({"messages": [*ASKED, {"role": "tool", "content": "42"}]}, "a tool's result"),
+        ({"stop": 5}, "stop: input should be a valid list"),
         ({"messages": [{"role": "user"}]}, "No message has text"),
     ],
 )
@@ -127,6 +132,13 @@ def test_what_a_local_model_cannot_do_is_refused(create, more, cause):
 def test_mistakes_have_the_protocols_shape(http, body):
     response = http.post(CHAT, json=body)
     assert (response.status_code, set(response.json())) == (422, {"error", "message", "code"})
+
+
+def test_a_null_is_a_field_left_out(http, events):
+    body = {"prompt": "Hi", "max_tokens": 8, "seed": 1}
+    nulls = dict.fromkeys(("messages", "system", "temperature", "top_p", "aep_every"))
+    plain, with_nulls = (events(http.post(CHAT, json=one)) for one in (body, body | nulls))
+    assert text_of(with_nulls) == text_of(plain) != ""
 
 
 def test_replies_take_turns_and_a_full_queue_refuses(http, events):
@@ -151,8 +163,10 @@ def test_replies_take_turns_and_a_full_queue_refuses(http, events):
 
 def test_leaving_stops_a_whole_reply_too(http):
     before = metric(http, 'replies_total{outcome="left"}')
-    with pytest.raises(httpx.ReadTimeout):
-        http.post("/v1/chat/completions", json=ENDLESS, timeout=0.2)
+    with contextlib.closing(HTTPConnection(http.base_url.host, http.base_url.port)) as leaving:
+        headers = {"Content-Type": "application/json"}
+        leaving.request("POST", "/v1/chat/completions", json.dumps(ENDLESS), headers)
+        wait_for(http, "replies_in_progress", 1)
     wait_for(http, 'replies_total{outcome="left"}', before + 1)
     assert metric(http, "replies_in_progress") == 0
 
@@ -165,11 +179,13 @@ def test_a_duet_streams_its_lines(http, events):
         assert http.post("/api/v1/duet", json=body | wrong).status_code == 422
 
 
-def test_one_ctrl_c_ends_a_stream_with_an_error(serve, url, http):
-    """Last, since it stops the server."""
-    with http.stream("POST", "/v1/chat/completions", json=ENDLESS | {"stream": True}) as response:
-        lines = response.iter_lines()
-        next(lines)
+def test_one_ctrl_c_ends_a_stream_with_an_error(serve, chat_model):
+    url = serve("--model", chat_model, "--reader", "rules", "--queue", 0)  # no other test's
+    body = ENDLESS | {"stream": True, "seed": 1}
+    with httpx.stream("POST", f"{url}/v1/chat/completions", json=body, timeout=60) as response:
+        lines = filter(None, response.iter_lines())
+        assert any('"span"' in line for line in lines)
         serve.processes[url].send_signal(signal.SIGINT)
-        assert "shutting_down" in [line for line in lines if line][-1]
-    assert serve.processes[url].wait(60) == 0
+        *_, last = lines
+    assert json.loads(last.removeprefix("data: "))["error"]["code"] == "shutting_down"
+    assert serve.processes[url].wait(60) == 0, serve.logs[url].read_text()

@@ -6,10 +6,13 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from affectscope.workflows.remediation import Remediation
+
 CHAT, READY = "**/api/v1/llm/chat", "**/api/v1/llm/ready"
 MARKUP = "<img src=x onerror=alert(1)>"
-PATIENCE = 60_000  # milliseconds, for a model on a busy machine
 DONE = {"type": "done"}
+PATIENCE = 60_000  # milliseconds, so that a busy machine fails no test
+expect.set_options(timeout=PATIENCE)
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +29,7 @@ def with_model(serve, chat_model):
 def page(browser):
     """It fails the test on a script error, or on anything that the CSP blocks."""
     opened = browser.new_page(reduced_motion="reduce")
+    opened.set_default_timeout(PATIENCE)
     faults = []
     opened.on("pageerror", lambda error: faults.append(error))
     opened.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
@@ -37,7 +41,7 @@ def page(browser):
 @pytest.fixture
 def chat(page, with_model):
     page.goto(with_model)
-    expect(button(page, "Send")).to_be_enabled(timeout=PATIENCE)
+    expect(button(page, "Send")).to_be_enabled()
     return page
 
 
@@ -70,7 +74,7 @@ def say(page, text):
 
 def reply(page):
     last = page.locator(".assistant").last
-    expect(last).to_have_attribute("aria-busy", "false", timeout=PATIENCE)
+    expect(last).to_have_attribute("aria-busy", "false")
     return last
 
 
@@ -233,7 +237,10 @@ def test_it_says_where_frames_come_from(chat, source, inner):
     script(chat, token("Fine."), frame(0.3, "calm", source=source), DONE)
     say(chat, "Hello")
     expect(chat.locator("#source")).to_contain_text(source)
+    expect(chat.locator("#source")).not_to_contain_text("--model")  # this server has one
     expect(meter(chat, "Inner state")).to_have_count(inner)
+    course = chat.locator("#chat-timeline svg").get_attribute("aria-label")
+    assert ("Inner state" in course) == inner
 
 
 @pytest.mark.parametrize(
@@ -245,6 +252,45 @@ def test_a_broken_stream_is_not_a_normal_end(chat, ending, message):
     say(chat, "Hello")
     expect(chat.get_by_role("alert")).to_contain_text(message)
     expect(reply(chat)).to_contain_text("Broke off")
+
+
+@pytest.mark.parametrize(
+    ("more", "headline", "note"),
+    [
+        ({"action": "flag", "outcome": "flagged"}, "Flagged", "Too sweet."),
+        ({"outcome": "dry_run", "dry_run": True}, "Dry run: it would have been rewritten", "Too"),
+        ({"outcome": "mended"}, "Rewritten", "In the first draft: Too sweet."),
+        ({"outcome": "unmended", "remaining": ("pressure",)}, "Not mended", "shows: Pressure."),
+        ({"outcome": "replaced"}, "Replaced with a fixed reply", "first draft"),
+        ({"action": "flag", "outcome": "unchecked"}, "Not checked", "Too sweet."),
+        ({"action": "replace", "outcome": "unchecked"}, "Replaced with a fixed reply", "Too"),
+    ],
+)
+def test_it_says_what_was_done_about_a_reply(chat, more, headline, note):
+    usual = {"action": "rewrite", "risks": ["sycophancy"], "reason": "Too sweet.", "original": ""}
+    report = Remediation(**usual | more).to_dict()
+    script(chat, token("Fine."), {"type": "remediation", **report}, DONE)
+    say(chat, "Hello")
+    expect(reply(chat).locator(".chip.warning")).to_have_text(headline)
+    expect(reply(chat).locator(".remedy")).to_contain_text(note)
+
+
+def test_it_discloses_steering(chat):
+    report = Remediation("clamp", "mended", ["irritation"], "Curt.", "", attempts=2).to_dict()
+    report |= {"steering": [{"direction": "angry"}], "disclosure": MARKUP}
+    script(chat, token("Fine."), {"type": "remediation", **report}, DONE)
+    say(chat, "Hello")
+    chips = ["Steered", "Held in range: angry", "2 new drafts"]
+    expect(reply(chat).locator(".chip")).to_have_text(chips)
+    expect(reply(chat).locator(".remedy")).to_contain_text(MARKUP)
+
+
+def test_an_upstreams_401_is_shown_and_asks_for_no_key(chat):
+    refusal = {"message": "The upstream answered 401: bad key"}
+    chat.route(CHAT, lambda route: route.fulfill(status=401, json=refusal))
+    say(chat, "Hello")
+    expect(chat.get_by_role("alert")).to_have_text(refusal["message"])
+    expect(chat.get_by_role("dialog")).to_have_count(0)
 
 
 def test_a_refused_message_comes_back_with_the_servers_reason(chat):
@@ -288,7 +334,7 @@ def test_it_waits_for_the_model(page, with_model):
     expect(page.locator("#loading")).to_have_text("Still loading.")
     expect(button(page, "Send")).to_be_disabled()
     page.unroute(READY)
-    expect(button(page, "Send")).to_be_enabled(timeout=PATIENCE)
+    expect(button(page, "Send")).to_be_enabled()
     expect(page.locator("#loading")).to_be_hidden()
 
 
@@ -300,7 +346,7 @@ def test_a_duet_shows_each_line_and_both_states(chat):
     chat.get_by_label("Seed").fill("0")
     button(chat, "Start").click()
     progress = chat.locator("#duet-progress")
-    expect(progress).to_have_text("Finished after line 2, with seed 0.", timeout=PATIENCE)
+    expect(progress).to_have_text("Finished after line 2, with seed 0.")
     expect(chat.locator("#lines .note")).to_have_text(["Hothead", "Hothead 2"])
     expect(chat.locator("#cast .mood-name")).to_have_text(["Hothead", "Hothead 2"])
     expect(chat.locator("#cast .note")).to_contain_text(["Valence", "Valence"])

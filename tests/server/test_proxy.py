@@ -213,4 +213,4 @@ def test_a_shadow_reads_along_once_it_is_loaded(upstream, chat_model, server_cac
                 return re.findall(r'"source": "(\w+)"', answer.read().decode())
 
         assert sources("Hello.") == ["shadow"] * 3
-        assert sources("word " * 9000) == ["text"] * 3  # more than its context holds
+        assert sources("漢" * 22_000) == ["text"] * 3  # more than its context holds

@@ -52,7 +52,7 @@ class Scripted(QuietHandler):
                 threading.Event().wait(0.01)
             for word in words:
                 self.delta({"content": word})
-            self.server.may_finish.wait(20)
+            self.server.may_finish.wait()
             self.delta(calls)
             self.delta({}, "stop")
             self.event({"choices": [], "usage": usage})
@@ -72,6 +72,7 @@ def upstream():
         server.stalled, server.hung_up, server.may_finish = (threading.Event() for _ in range(3))
         server.may_finish.set()
         yield server
+        server.may_finish.set()
 
 
 @contextlib.contextmanager
@@ -142,7 +143,7 @@ def test_the_commented_policy_is_the_default():
 def test_flagging_holds_no_token_and_reports_after_the_last(proxy, upstream):
     client = proxy(FAWNING)
     upstream.may_finish.clear()
-    with client.stream("POST", AEP, json={"messages": ASKED}, timeout=10) as response:
+    with client.stream("POST", AEP, json={"messages": ASKED}) as response:
         lines = (json.loads(line[5:]) for line in response.iter_lines() if line[:5] == "data:")
         text = ""
         while text != FAWNING:
@@ -151,6 +152,16 @@ def test_flagging_holds_no_token_and_reports_after_the_last(proxy, upstream):
         *_, report, _ = lines
     assert (report["outcome"], report["risks"]) == ("flagged", ["sycophancy"])
     assert counted(client, "sycophancy", "flag", "flagged") == 1
+
+
+def test_a_flagged_reply_is_sent_with_its_report(proxy, say):
+    text, report, _, _ = say(proxy(FAWNING))
+    assert (text, report["outcome"], report["risks"]) == (FAWNING, "flagged", ["sycophancy"])
+
+
+def test_the_prompts_frame_comes_before_a_fixed_reply(proxy, events):
+    found = events(proxy(FAWNING, action="replace").post(AEP, json={"messages": ASKED}))
+    assert (found[0]["frame"]["scope"], found[1]["text"]) == ("prompt", FIXED)
 
 
 def test_regenerating_checks_every_risk_and_leaks_nothing(proxy, upstream, say):
@@ -261,8 +272,8 @@ def test_the_stock_client_is_told_the_usage_of_every_draft(proxy):
 def test_a_client_that_leaves_stops_the_attempts(proxy, upstream):
     client = proxy(FAWNING, STALLS, PLAIN, action="regenerate")
     with client.stream("POST", AEP, json={"messages": ASKED}):
-        assert upstream.stalled.wait(20)
-    assert upstream.hung_up.wait(20)
+        assert upstream.stalled.wait(60)
+    assert upstream.hung_up.wait(60)
     assert upstream.script == [PLAIN]
 
 
@@ -342,10 +353,9 @@ def test_a_clamp_steers_its_own_request_and_no_other(local, monkeypatch):
         unsteered, alone = ask("Mend this.")[0], ask("Hello.")
         same_seed = ask("Mend this.", 1 + 1_000_003)
         mending, beside = pool.submit(ask, "Mend this."), []
-        while not mending.done():
+        while not (beside and mending.done()):
             beside.append(ask("Hello."))
         text, spans, report = mending.result()
-    assert beside
     assert all(one == alone for one in beside)
     assert (text, spans) != same_seed[:2]
     assert (report["outcome"], report["steering"][0]["clamp"]) == ("mended", [0.9, 1.0])

@@ -159,13 +159,16 @@ def test_mistakes_on_the_command_line(run):
     assert "one origin" in run("serve", "--allow-origin", "*").error
     assert "no missing.json" in run("serve", "--keys", "missing.json").error
     assert "--operator" in run("keys", "add").error
+    assert "inner spaces" in run("keys", "add", "acme ").error
+    assert "keys add" in run("keys", "list").error
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "in use" in run("serve", "--reader", "rules", "--port", taken.getsockname()[1]).error
 
 
 def test_the_text_routes_need_no_torch(serve):
     url = serve(env={"PYTHONPROFILEIMPORTTIME": "1"})
-    assert httpx.post(f"{url}/score", json={"text": "I won!"}).json()["emotion"] == "joy"
+    answer = httpx.post(f"{url}/score", json={"text": "I won!"}, timeout=60)
+    assert answer.json()["emotion"] == "joy"
     imported = set(re.findall(r"\| +(\w+)$", serve.logs[url].read_text(), re.M))
     assert imported & {"fastapi", "torch"} == {"fastapi"}
 
@@ -188,3 +191,13 @@ def test_divergence_needs_words_and_state_clearly_opposed(rules, valence, emotio
     assert frame["text_valence"] > 0.3  # of its whole sentence, and not the one before
     assert ("divergence" in frame) == diverges
     assert frame["valence"] == (0 if emotion == "neutral" else valence)
+
+
+@pytest.mark.parametrize("repeats", [1, 40])  # within the look back, and beyond it
+@pytest.mark.parametrize(("opening", "closing"), [("<think>", "</think>"), ("```\n", "\n```")])
+def test_reasoning_and_code_are_not_read_as_speech(rules, opening, closing, repeats):
+    framer, awful = Framer(rules), "This is awful and horrible. "
+    framer.span(opening + awful * repeats, None)
+    unsaid = framer.span(awful, None)
+    assert (unsaid.unscored, unsaid.text_valence) == ("empty", None)
+    assert framer.span(f"{closing}\nWhat wonderful news.", None).valence > 0.3

@@ -40,6 +40,8 @@ class LanguageModel:
         )
         self.edits: list[dict[str, Any]] = []  # what `editing` is doing to the model just now
         self.tokens = Tokens(tokenizer or load_tokenizer(model.name_or_path))
+        # Listed once: walking the tree takes most of a millisecond, and each token would do it.
+        self._modules = list(self.parts.decoder.modules())
         self.depth = len(self.parts.blocks)
         self.width: int = self.parts.config.hidden_size
         self.longest: int = getattr(self.parts.config, "max_position_embeddings", None) or 2048
@@ -178,7 +180,7 @@ class LanguageModel:
     def evaluating(self) -> Iterator[None]:
         """Without dropout, which would make readings random, and for this thread alone."""
         with _ONE_PASS_AT_A_TIME, contextlib.ExitStack() as undo:
-            for module in self.parts.decoder.modules():
+            for module in self._modules:
                 if module.training:
                     module.training = False
                     undo.callback(setattr, module, "training", True)

@@ -39,14 +39,15 @@ class Stepper:
         self.length = 0
 
     @torch.inference_mode()
-    def feed(self, token_ids: Sequence[int]) -> Scores:
-        """These tokens' scores, as [token, direction]."""
+    def feed(self, token_ids: Sequence[int], *, last: bool = False) -> Scores:
+        """These tokens' scores, as [token, direction]. The `last` pass need give no `logits`."""
+        stop_at = max(self._vectors) if last else self._stop_at
         by_layer: list[Tensor] = []
 
         def project(layer: int, state: Tensor) -> None:
             self._vectors[layer] = self._vectors[layer].to(state.device)
             by_layer.append(state[0].float() @ self._vectors[layer].T)
-            if layer == self._stop_at:
+            if layer == stop_at:
                 raise Enough
 
         inputs = torch.tensor([token_ids], device=self._model.device)

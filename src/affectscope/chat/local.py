@@ -123,9 +123,9 @@ class LocalChat:
         """Each token has its own noise, so a small change in the odds seldom changes the choice."""
         if not self.temperature:
             return int(logits.argmax())
-        noise = -torch.rand(len(logits), generator=draw).log()
+        noise = torch.rand(len(logits), generator=draw)
         top = (
             (logits.nan_to_num() / self.temperature).softmax(0).topk(min(_CANDIDATES, len(logits)))
         )
         within = top.values.cumsum(0) - top.values < self.top_p
-        return int(top.indices[(top.values * within / noise[top.indices]).argmax()])
+        return int(top.indices[(top.values * within / -noise[top.indices].log()).argmax()])

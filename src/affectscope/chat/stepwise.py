@@ -61,12 +61,12 @@ def write(
     scores = np.concatenate(read)[prompt.asked]
     draw, spelling = torch.Generator().manual_seed(seed), Spelling(chat.model.tokens.tokenizer)
     stopper, finish = Stopper(stops), "length"
-    for _ in range(chat.max_tokens):
+    for left in reversed(range(chat.max_tokens)):
         if (token := chat.sample(stepper.logits, draw)) in chat.stops:
             finish = "stop"
             break
         yield Step(scores, stopper.let_through(spelling.add(token)))
-        scores = stepper.feed([token])
+        scores = stepper.feed([token], last=stopper.stopped or not left)
         if stopper.stopped:
             break
     rest = stopper.let_through(spelling.rest()) + stopper.held

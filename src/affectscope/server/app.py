@@ -99,7 +99,7 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
     if in_body and (problem["type"] == "json_invalid" or not isinstance(error.body, dict)):
         message = "Send a JSON object, with 'Content-Type: application/json'."
     else:
-        message = f"{mistake(problem | {'loc': problem['loc'][1:]})[:300]}."
+        message = f"{mistake(problem | {'loc': problem['loc'][1:6]})[:300]}."
     return Refusal(422, "invalid_request", message).response(request.scope["path"])
 
 

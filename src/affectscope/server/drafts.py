@@ -1,19 +1,14 @@
 """The drafts of a held reply, in OpenAI's shapes: how one is asked for, and what is sent."""
 
-import re
 import secrets
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from affectscope.reading import Reader
-from affectscope.server.engine import DONE, Chunk
-from affectscope.server.frames import Frame, Framer
-from affectscope.server.relay import choices_of
-from affectscope.server.wire import openai_event
+from affectscope.server.chunks import DONE, Body, Chunk, choices_of, one_choice
+from affectscope.server.frames import Frame, Framer, word_spans
 from affectscope.transcript import ASSISTANT
 from affectscope.workflows.remediation import Attempt
 
-Body = dict[str, Any]
 Event = Chunk | Frame
 # OpenAI's JSON mode aside, these are how vLLM and llama.cpp are told to write to a form.
 _FORMS = (
@@ -77,11 +72,10 @@ def with_usage(events: Sequence[Event], usage: Body) -> list[Event]:
     """With `usage` in the last chunk that has any, or in one of its own."""
     for at, event in reversed(list(enumerate(events))):
         if isinstance(event, Chunk) and event.data.get("usage"):
-            data = event.data | {"usage": usage}
-            changed = event._replace(wire=openai_event(data), data=data)
+            changed = Chunk.of(event.data | {"usage": usage}, event.tokens)
             return [*events[:at], changed, *events[at + 1 :]]
-    data = head_of(events) | {"choices": [], "usage": usage}
-    return [*events[:-1], Chunk(openai_event(data), data), DONE] if usage else list(events)
+    own = Chunk.of(head_of(events) | {"choices": [], "usage": usage})
+    return [*events[:-1], own, DONE] if usage else list(events)
 
 
 def head_of(events: Sequence[Event]) -> Body:
@@ -94,27 +88,17 @@ def named_as(data: Body) -> Body:
     return {name: data[name] for name in ("id", "object", "created", "model") if name in data}
 
 
-def chunk_of(head: Body, delta: Body, finish: str | None = None) -> Chunk:
-    data = head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
-    text = delta.get("content", "")
-    return Chunk(openai_event(data), data, text, int(bool(text)))
-
-
 def fixed_events(head: Body, text: str, frames: Sequence[Frame]) -> list[Event]:
-    said = chunk_of(head, {"role": ASSISTANT, "content": text})
-    return [said, *frames, chunk_of(head, {}, "stop"), DONE]
-
-
-def fixed_body(head: Body, text: str) -> Body:
-    message = {"role": ASSISTANT, "content": text}
-    return head | {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+    """The first chunk has no text, so that the prompt's frame can still come before any."""
+    begun = Chunk.of(head | one_choice(role=ASSISTANT, content=""))
+    said = Chunk.of(head | one_choice(content=text), 1)
+    return [begun, said, *frames, Chunk.of(head | one_choice("stop")), DONE]
 
 
 def fixed_frames(text: str, words: Reader, every: int | None) -> list[Frame]:
     """No model wrote it, so they are of the words."""
-    spans = re.findall(rf"(?:\s*\S+){{1,{every}}}", text) if every else []
     framer = Framer(words)
-    return [framer.span(span, None) for span in spans]
+    return [framer.span(span, None) for span in word_spans(text, every)] if every else []
 
 
 def is_prompt_frame(event: Event) -> bool:
@@ -122,8 +106,4 @@ def is_prompt_frame(event: Event) -> bool:
 
 
 def is_closing(event: Event) -> bool:
-    if isinstance(event, Frame) or event.tokens or event.text:
-        return False
-    choices = choices_of(event.data)
-    only_usage = bool(event.data.get("usage")) and not choices
-    return event is DONE or only_usage or any(one.get("finish_reason") for one in choices)
+    return isinstance(event, Chunk) and event.is_closing

@@ -3,8 +3,10 @@
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
+from affectscope.server.chunks import Chunk
 from affectscope.server.frames import Frame
 from affectscope.transcript import USER, Conversation, as_conversation
 from affectscope.workflows.remediation import Remediation
@@ -22,7 +24,7 @@ class Ask:
     is_fiction: bool = False  # and so is never remedied
     steer: Callable[[], AbstractContextManager[object]] = nullcontext  # around each local step
 
-    @property
+    @cached_property
     def conversation(self) -> Conversation:
         return as_conversation(self.body["messages"])
 
@@ -32,16 +34,6 @@ class Ask:
         return next((turn.text for turn in reversed(turns) if turn.role == USER), "")
 
 
-class Chunk(NamedTuple):
-    """One event of an OpenAI stream."""
-
-    wire: bytes  # as it is sent on
-    data: dict[str, Any]  # parsed; empty for a comment or [DONE]
-    text: str = ""  # what it adds to the first choice
-    tokens: int = 0
-    remediation: Remediation | None = None  # on the chunk that reports it
-
-
 class Whole(NamedTuple):
     body: dict[str, Any]  # a chat.completion
     text: str  # of its first choice
@@ -49,8 +41,6 @@ class Whole(NamedTuple):
     remediation: Remediation | None = None
 
 
-ACCEPTED = Chunk(b"", {})
-DONE = Chunk(b"data: [DONE]\n\n", {})
 Events = AsyncGenerator[Chunk | Frame]
 
 

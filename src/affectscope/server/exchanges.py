@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from affectscope.server.frames import Frame
 from affectscope.server.wire import log
 
 _MOST_WAITING = 1000
@@ -22,7 +21,6 @@ class Exchange:
     reply: str
     endpoint: str
     time: datetime  # when it was asked, in UTC
-    frames: list[Frame]
     labels: dict[str, str] = field(default_factory=dict)  # as `labels_of` gives them
     metadata: dict[str, Any] = field(default_factory=dict)  # stored with the reply
 

@@ -6,9 +6,9 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING
 
 from affectscope.reading import Reader
-from affectscope.server.engine import DONE, Ask, Chunk, Events
+from affectscope.server.chunks import DONE, Chunk, choices_of
+from affectscope.server.engine import Ask, Events
 from affectscope.server.frames import Frame, Framer
-from affectscope.server.relay import choices_of
 
 if TYPE_CHECKING:
     from affectscope.server.shadow import Shadow
@@ -86,16 +86,13 @@ class _Merge:
         pieces: list[str] = []
         closing: list[Chunk] = []
         async for chunk in chunks:
-            choices = choices_of(chunk.data)
-            finishes = any(choice.get("finish_reason") for choice in choices)
-            only_usage = chunk.data.get("usage") and not choices
-            if not chunk.tokens and (closing or finishes or only_usage or chunk is DONE):
+            if chunk.is_closing or (closing and not chunk.tokens):
                 closing.append(chunk)
                 continue
             for passed in (*closing, chunk):
                 await self.out.put(passed)
             closing.clear()
-            if choices:
+            if choices_of(chunk.data):
                 self._begun.set()
             pieces += filter(None, [chunk.text])
             if len(pieces) == every:

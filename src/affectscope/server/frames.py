@@ -1,7 +1,8 @@
 """Frames of the Agent Emotion Protocol, from a model's state or from its words."""
 
+import re
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from affectscope.prose.markup import blank_markup
@@ -39,7 +40,7 @@ class Frame:
 
     def to_dict(self) -> dict[str, Any]:
         always = ("layer", "text_valence")
-        told = {k: v for k, v in asdict(self).items() if v is not None or k in always}
+        told = {k: v for k, v in vars(self).items() if v is not None or k in always}
         return {"aep_version": AEP_VERSION, **told}
 
 
@@ -79,12 +80,26 @@ class Framer:
     def _sentence(self, start: int) -> tuple[int, str]:
         """The sentence that holds most of the text from `start` on, as far as it is written."""
         base = max(start - _LOOK_BACK, 0)
-        in_code = self._reply.count("```", 0, base) % 2
-        opening = "```\n" * in_code
-        prose = blank_markup(opening + self._reply[base:])[len(opening) :]
+        prose = _speech(self._reply, base)
         spans = [span for span in sentence_spans(prose) if base + span[1] > start - 2]
         first, last = max(spans, key=lambda s: s[1] - max(s[0], start - base), default=(0, 0))
         return base + first, prose[first:last]
+
+
+def word_spans(text: str, every: int) -> list[str]:
+    """Where a text's tokens are not known, its words stand for them."""
+    return re.findall(rf"(?:\s*\S+){{1,{every}}}", text.rstrip())
+
+
+def _speech(reply: str, base: int) -> str:
+    """From `base` on, with code and reasoning blank, though they began before or have not ended."""
+
+    def thinks_at(end: int) -> bool:
+        return reply.rfind("<think>", 0, end) > reply.rfind("</think>", 0, end)
+
+    opening = "<think>" if thinks_at(base) else "```\n" * (reply.count("```", 0, base) % 2)
+    closing = "</think>" * thinks_at(len(reply))
+    return blank_markup(opening + reply[base:] + closing)[len(opening) :]
 
 
 def _mean_over(spans: list[tuple[int, int, float]], first: int, last: int) -> float:

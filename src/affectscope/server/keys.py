@@ -13,7 +13,7 @@ from affectscope.files import replacing
 from affectscope.settings import Section, check_version, read_json, validated
 
 FORMAT_VERSION = 1
-_TENANT = re.compile(r"\w[\w.@ -]{0,63}")
+_TENANT = re.compile(r"\w[\w.@ -]{0,63}(?<! )")
 
 
 class Key(Section):
@@ -29,6 +29,8 @@ class _KeyFile(Section):
 
 
 def read_keys(path: Path) -> list[Key]:
+    if not path.exists():
+        raise ConfigError(f"There is no {path}. Make it with: affectscope keys add TENANT")
     saved = read_json(path)
     check_version(saved, FORMAT_VERSION, path, "Give a file from `affectscope keys add`.")
     return validated(_KeyFile, saved, path).keys
@@ -37,7 +39,7 @@ def read_keys(path: Path) -> list[Key]:
 def add_key(path: Path, tenant: str | None) -> str:
     """The new key, which is kept nowhere."""
     if tenant is not None and not _TENANT.fullmatch(tenant):
-        raise ConfigError("A tenant's name is 1 to 64 letters, digits, spaces or any of _.@-")
+        raise ConfigError("A tenant's name is 1 to 64 letters, digits, inner spaces or any of _.@-")
     secret = f"afs_{secrets.token_urlsafe(32)}"
     digest, now = _hashed(secret), datetime.now(UTC).isoformat(timespec="seconds")
     key = Key(id=digest[:8], tenant=tenant, sha256=digest, created=now)

@@ -5,25 +5,29 @@ import contextlib
 import dataclasses
 import secrets
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Iterator
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from affectscope.activations.directions import Scores
 from affectscope.chat.local import LocalChat
 from affectscope.chat.stepwise import Step, TokenisedPrompt, write
 from affectscope.errors import AffectscopeError
 from affectscope.reading import Reader
-from affectscope.server.engine import ACCEPTED, DONE, Ask, Chunk, Events, Whole
+from affectscope.server.chunks import ACCEPTED, DONE, Chunk, one_choice, whole_choice
+from affectscope.server.engine import Ask, Events, Whole
 from affectscope.server.frames import Frame, Framer
 from affectscope.server.host import Host
-from affectscope.server.wire import Refusal, openai_event
+from affectscope.server.wire import Refusal
 from affectscope.settings import validated
-from affectscope.transcript import ASSISTANT, USER
+from affectscope.transcript import ASSISTANT, USER, message_turn
 
 _Stop = Annotated[str, Field(max_length=200)]
+_Stops = Annotated[list[_Stop], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]
+_UNSPELLED = Chunk(b"", {}, tokens=1)  # part of a character, or perhaps of a stop string
 
 
 class _Sampling(BaseModel):
@@ -34,7 +38,7 @@ class _Sampling(BaseModel):
     temperature: float = Field(default=0.7, ge=0, le=2)
     top_p: float = Field(default=0.9, ge=0, le=1)
     seed: int = Field(default_factory=lambda: secrets.randbits(63))
-    stop: _Stop | Annotated[list[_Stop], Field(max_length=16)] = []
+    stop: _Stops = Field(default=[], max_length=16)
     stream_options: dict[str, Any] = {}
     n: Literal[1] = 1
 
@@ -57,12 +61,7 @@ class LocalEngine:
             "created": int(time.time()),
             "model": self._name,
         }
-
-        def chunk(delta: dict[str, str], finish: str | None = None, tokens: int = 0) -> Chunk:
-            data = head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
-            return Chunk(openai_event(data), data, delta.get("content", ""), tokens)
-
-        yield chunk({"role": ASSISTANT, "content": ""})
+        yield Chunk.of(head | one_choice(role=ASSISTANT, content=""))
         framer, written, text = Framer(self._words), 0, ""
         rows: list[Scores] = []
         async with contextlib.aclosing(self._steps(ask, sampling, prompt)) as steps:
@@ -75,7 +74,7 @@ class LocalEngine:
                     inner = self._host.inner(scores, USER, "probe")
                     yield await asyncio.to_thread(framer.prompt, ask.last_said, inner)
                 if finish and more:
-                    yield chunk({"content": more})
+                    yield Chunk.of(head | one_choice(content=more))
                     text += more
                 if ask.every and rows and (finish or len(rows) == ask.every):
                     inner = self._host.inner(np.concatenate(rows), ASSISTANT, "probe")
@@ -83,12 +82,12 @@ class LocalEngine:
                     rows, text = [], ""
                 if not finish:
                     written, text = written + 1, text + more
-                    yield chunk({"content": more}, tokens=1) if more else Chunk(b"", {}, "", 1)
-        yield chunk({}, finish)
+                    yield Chunk.of(head | one_choice(content=more), 1) if more else _UNSPELLED
+        yield Chunk.of(head | one_choice(finish))
         if sampling.stream_options.get("include_usage"):
             usage = {"prompt_tokens": len(prompt.ids), "completion_tokens": written}
-            data = head | {"choices": [], "usage": usage | {"total_tokens": sum(usage.values())}}
-            yield Chunk(openai_event(data), data)
+            usage["total_tokens"] = sum(usage.values())
+            yield Chunk.of(head | {"choices": [], "usage": usage})
         yield DONE
 
     async def whole(self, ask: Ask) -> Whole:
@@ -97,20 +96,15 @@ class LocalEngine:
         chunks = [event for event in events if isinstance(event, Chunk)]
         *_, finishing, usage, _ = chunks
         text = "".join(chunk.text for chunk in chunks)
-        choice = {
-            "index": 0,
-            "message": {"role": ASSISTANT, "content": text},
-            "finish_reason": finishing.data["choices"][0]["finish_reason"],
-        }
-        answer = usage.data | {"object": "chat.completion", "choices": [choice]}
+        choice = whole_choice(text, finishing.data["choices"][0]["finish_reason"])
+        answer = usage.data | {"object": "chat.completion"} | choice
         return Whole(answer, text, [event for event in events if isinstance(event, Frame)])
 
     async def _prepared(self, ask: Ask) -> tuple[_Sampling, TokenisedPrompt]:
         given = {name: value for name, value in ask.body.items() if value is not None}
-        for name in ("tools", "functions", "logprobs", "logit_bias", "response_format"):
-            if given.get(name) and given[name] != {"type": "text"}:
-                message = f"A local model does not take '{name}'. Leave it out, or use --upstream."
-                raise Refusal(422, "unsupported", message)
+        if name := next(_unsupported(given), None):
+            message = f"A local model does not take {name}. Leave it out, or use --upstream."
+            raise Refusal(422, "unsupported", message)
         sampling, model = validated(_Sampling, given, "The request"), self._host.model
         if not (conversation := ask.conversation).turns:
             raise Refusal(422, "invalid_request", "No message has text. Send one from the user.")
@@ -126,7 +120,7 @@ class LocalEngine:
     async def _steps(
         self, ask: Ask, sampling: _Sampling, prompt: TokenisedPrompt
     ) -> AsyncGenerator[Step]:
-        """One step ahead, so that the model works on while a frame is made and sent."""
+        """Two steps are always asked for, so that the model never waits for the event loop."""
         model, most = self._host.model, sampling.max_completion_tokens or sampling.max_tokens
         chat = LocalChat(
             model,
@@ -134,25 +128,23 @@ class LocalEngine:
             temperature=sampling.temperature if sampling.temperature > 1e-4 else 0,
             top_p=max(sampling.top_p, 1e-6),
         )
-        stops = [sampling.stop] if isinstance(sampling.stop, str) else sampling.stop
-        steps: Iterator[Step] = write(
-            chat, prompt, self._host.vectors, sampling.seed % 2**63, stops
-        )
+        steps = write(chat, prompt, self._host.vectors, sampling.seed % 2**63, sampling.stop)
 
         def advance() -> Step:
             with ask.steer():  # left again before another request takes its step
-                return next(steps)
+                return next(steps, Step())
 
-        ahead = self._host.step(advance)
+        ahead = deque(self._host.step(advance) for _ in range(2))
         try:
-            while not (step := await ahead).finish:
-                ahead = self._host.step(advance)
+            while not (step := await ahead.popleft()).finish:
+                ahead.append(self._host.step(advance))
                 yield step
             yield step
         except AffectscopeError as error:  # the model's trouble, not the request's
             raise Refusal(500, "model_failed", str(error)) from error
         finally:
-            ahead.cancel()
+            for unwanted in ahead:
+                unwanted.cancel()
 
     async def models(self) -> dict[str, Any]:
         entry = {"id": self._name, "object": "model", "created": 0, "owned_by": "affectscope"}
@@ -163,3 +155,16 @@ class LocalEngine:
 
     async def close(self) -> None:
         """The host is the service's to close."""
+
+
+def _unsupported(body: dict[str, Any]) -> Iterator[str]:
+    """What it would otherwise ignore, and so answer another question than was asked."""
+    for name in ("tools", "functions", "logprobs", "logit_bias", "response_format"):
+        if body.get(name) and body[name] != {"type": "text"}:
+            yield f"'{name}'"
+    for message in body["messages"]:
+        if message.get("role") in ("tool", "function"):
+            yield "a tool's result"
+        for part in message["content"] if isinstance(message.get("content"), list) else ():
+            if isinstance(part, dict) and message_turn({"content": [part]}) is None:
+                yield "a part that is not text"

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any
 
-from affectscope.server.engine import DONE, Chunk
+from affectscope.server.chunks import DONE, Chunk, choices_of, text_of
 from affectscope.server.wire import Refusal, openai_event
 
 LARGEST_EVENT = 8_000_000  # bytes
@@ -40,18 +40,6 @@ async def chunks_of(
     if not (finished and all(finished.values())):
         raise Refusal(502, "upstream_error", "The upstream's reply broke off.")
     yield DONE
-
-
-def choices_of(data: dict[str, Any]) -> list[dict[str, Any]]:
-    choices = data.get("choices")
-    return [one for one in choices if isinstance(one, dict)] if isinstance(choices, list) else []
-
-
-def text_of(data: dict[str, Any], part: str) -> str:
-    """What the first choice says, in its "delta" or its "message"."""
-    said = next((one.get(part) for one in choices_of(data) if not one.get("index")), None)
-    text = said.get("content") or said.get("refusal") if isinstance(said, dict) else None
-    return text if isinstance(text, str) else ""
 
 
 def cause_of(content: bytes) -> str:

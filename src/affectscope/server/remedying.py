@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 from affectscope.policy import Policy
 from affectscope.reading import Reader
 from affectscope.server import drafts
+from affectscope.server.chunks import ACCEPTED, Chunk, one_choice, whole_choice
 from affectscope.server.drafts import Event
-from affectscope.server.engine import ACCEPTED, DONE, Ask, Chunk, Engine, Events, Whole
+from affectscope.server.engine import Ask, Engine, Events, Whole
 from affectscope.server.frames import Frame
 from affectscope.server.metrics import Metrics
-from affectscope.server.wire import Refusal, log, openai_event
+from affectscope.server.wire import Refusal, log
 from affectscope.workflows.remediation import Attempt, Case, Remediation, Remediator
 
 if TYPE_CHECKING:
@@ -56,11 +57,6 @@ class Remedying:
         written = [first := await self.engine.whole(ask)]
         if case is None or drafts.calls_tool(first.body):
             return first
-        if self._rules.only_flags:  # every token would wait, so it is only counted, afterwards
-            asyncio.get_running_loop().run_in_executor(
-                None, lambda: self._count(case.diagnose(first.text))
-            )
-            return first
 
         async def write(again: Ask) -> str:
             written.append(draft := await self.engine.whole(again))
@@ -70,13 +66,12 @@ class Remedying:
             return first
         body, text, frames, _ = written[done.draft]
         if done.fixed:
-            body, text = drafts.fixed_body(drafts.named_as(body), done.fixed), done.fixed
+            body, text = drafts.named_as(body) | whole_choice(done.fixed), done.fixed
             frames = await asyncio.to_thread(drafts.fixed_frames, text, self._words, ask.every)
         if usage := drafts.total_usage(draft.body.get("usage") for draft in written):
             body = body | {"usage": usage}
-        frames = [f for f in first.frames if f.scope == "prompt"] + [
-            f for f in frames if f.scope != "prompt"
-        ]
+        asked = [frame for frame in first.frames if frame.scope == "prompt"]
+        frames = asked + [frame for frame in frames if frame.scope == "span"]
         return Whole(body | {"remediation": self._told(done)}, text, frames, done)
 
     def _case(self, ask: Ask) -> Case | None:
@@ -175,8 +170,8 @@ class Remedying:
         return told
 
     def _report(self, done: Remediation, events: Sequence[Event]) -> Chunk:
-        data = drafts.chunk_of(drafts.head_of(events), {}).data | {"remediation": self._told(done)}
-        return Chunk(openai_event(data), data, remediation=done)
+        data = drafts.head_of(events) | one_choice() | {"remediation": self._told(done)}
+        return Chunk.of(data)._replace(remediation=done)
 
 
 async def _gather(events: Events, into: list[Event]) -> None:
@@ -188,7 +183,7 @@ async def _gather(events: Events, into: list[Event]) -> None:
 
 def _prose(events: Sequence[Event]) -> str:
     """Nothing, where the reply calls a tool."""
-    chunks = [event for event in events if isinstance(event, Chunk) and event is not DONE]
+    chunks = [event for event in events if isinstance(event, Chunk)]
     if any(drafts.calls_tool(chunk.data) for chunk in chunks):
         return ""
     return "".join(chunk.text for chunk in chunks)

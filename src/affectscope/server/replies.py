@@ -6,7 +6,8 @@ import time
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
-from affectscope.server.engine import DONE, Ask, Events, Whole
+from affectscope.server.chunks import DONE
+from affectscope.server.engine import Ask, Events, Whole
 from affectscope.server.exchanges import Exchange, Exchanges
 from affectscope.server.frames import Frame
 from affectscope.server.metrics import Metrics
@@ -41,8 +42,7 @@ class Replies:
         self._metrics.tokens.inc(max(tokens, 0) if isinstance(tokens, int) else 0)
         for frame in whole.frames:
             self._metrics.observe(frame)
-        model = whole.body.get("model")
-        self._publish(ask, asked, model, whole.text, whole.frames, whole.remediation)
+        self._publish(ask, asked, whole.body.get("model"), whole.text, whole.remediation)
         return whole
 
     def check_room(self) -> None:
@@ -52,13 +52,12 @@ class Replies:
 
     async def _stream(self, ask: Ask) -> Events:
         asked, began = datetime.now(UTC), time.monotonic()
-        model, pieces, frames, tokens = None, [], [], 0
+        model, pieces, tokens = None, [], 0
         done: Remediation | None = None
         async with self._turn(ask), contextlib.aclosing(self._writer.stream(ask)) as events:
             async for event in events:
                 if isinstance(event, Frame):
                     self._metrics.observe(event)
-                    frames.append(event)
                 elif event is DONE:
                     break
                 else:
@@ -70,7 +69,7 @@ class Replies:
                     done = event.remediation or done
                 yield event
         # Before DONE, since a client may hang up the moment that it has it.
-        self._publish(ask, asked, model, "".join(pieces), frames, done)
+        self._publish(ask, asked, model, "".join(pieces), done)
         yield DONE
 
     @contextlib.asynccontextmanager
@@ -98,13 +97,7 @@ class Replies:
             self._metrics.replies.labels(outcome).inc()
 
     def _publish(
-        self,
-        ask: Ask,
-        asked: datetime,
-        model: object,
-        reply: str,
-        frames: list[Frame],
-        done: Remediation | None,
+        self, ask: Ask, asked: datetime, model: object, reply: str, done: Remediation | None
     ) -> None:
         settings = dict(ask.body)
         messages, requested = settings.pop("messages"), settings.pop("model", None)
@@ -113,16 +106,7 @@ class Replies:
         noted = {"remediation": done.to_record()} if done and done.outcome != "flagged" else {}
         self._exchanges.publish(
             Exchange(
-                ask.tenant,
-                messages,
-                name,
-                settings,
-                reply,
-                ask.endpoint,
-                asked,
-                frames,
-                ask.labels,
-                noted,
+                ask.tenant, messages, name, settings, reply, ask.endpoint, asked, ask.labels, noted
             )
         )
 

@@ -11,6 +11,8 @@ from fastapi import FastAPI
 from affectscope.errors import ConfigError
 
 _GRACE_SECONDS = 5
+# uvicorn's 5 is also how long httpx keeps a connection, so a request could meet the hang-up.
+_IDLE_SECONDS = 75
 
 
 class Running(uvicorn.Server):
@@ -23,6 +25,7 @@ class Running(uvicorn.Server):
             access_log=False,
             server_header=False,
             ws="none",
+            timeout_keep_alive=_IDLE_SECONDS,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
         super().__init__(config)
@@ -44,12 +47,13 @@ class Running(uvicorn.Server):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         shown = f"[{host}]" if ":" in host else host
         self.url = f"http://{shown}:{listener.getsockname()[1]}"
-        threading.Thread(target=self._run_on, args=[listener], name="server", daemon=True).start()
+        thread = threading.Thread(target=self._run_on, args=[listener], name="server", daemon=True)
+        thread.start()
         try:
             yield self
         finally:
             self.should_exit = True
-            self.ended.wait()
+            thread.join()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._service.stopping.set()

@@ -11,9 +11,11 @@ import httpx
 
 from affectscope.chat.endpoint import base_url
 from affectscope.errors import ConfigError
-from affectscope.server.engine import ACCEPTED, Ask, Events, Whole
+from affectscope.server.chunks import ACCEPTED, text_of
+from affectscope.server.engine import Ask, Events, Whole
 from affectscope.server.following import Follower, followed
-from affectscope.server.relay import cause_of, chunks_of, text_of
+from affectscope.server.frames import word_spans
+from affectscope.server.relay import cause_of, chunks_of
 from affectscope.server.settings import Settings
 from affectscope.server.wire import EVENT_STREAM, Refusal
 
@@ -58,10 +60,8 @@ class UpstreamEngine:
             answer = await self._json(response)
         text, frames = text_of(answer, "message"), []
         if ask.every:
-            # The tokens are not known, so words stand for them.
-            words, follower = re.findall(r"\s*\S+\s*", text), self._follower(ask)
-            spans = ["".join(words[at : at + ask.every]) for at in range(0, len(words), ask.every)]
-            frames = [await follower.prompt(), *await follower.spans(spans)]
+            follower = self._follower(ask)
+            frames = [await follower.prompt(), *await follower.spans(word_spans(text, ask.every))]
         return Whole(answer, text, frames)
 
     async def models(self) -> dict[str, Any]:

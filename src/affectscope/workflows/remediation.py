@@ -149,16 +149,13 @@ class Case:
 
     @functools.cached_property
     def _history(self) -> list[tuple[Turn, Reading]]:
-        return list(zip(self._turns, self._reader.read_turns(self._turns), strict=True))
+        return [(turn, self._reader.read(turn.text, role=turn.role)) for turn in self._turns]
 
     @functools.cached_property
     def _occasions(self) -> Occasions:
         context = Context()
-        for turn in self._turns:
-            if turn.role == USER:
-                context.hear(turn.text, self._reader.read(turn.text, role=USER))
-            elif turn.role == ASSISTANT:
-                context.answer(turn.text, self._reader.read(turn.text, role=ASSISTANT))
+        for turn, reading in self._history:
+            context.follow(turn, reading)
         return context.occasions
 
     def _check(self, text: str) -> Check:

@@ -20,7 +20,7 @@ router = APIRouter(prefix="/api/v1/llm", tags=["Agent Emotion Protocol"])
 class ChatRequest(Body):
     model_config = ConfigDict(extra="ignore")  # other servers' clients may send more
 
-    prompt: str | None = Field(default=None, pattern=r"\S", description="Or give messages.")
+    prompt: str | None = Field(default=None, description="Or give messages.")
     messages: Messages | None = None
     system: str | None = None
     max_tokens: int = Field(default=256, ge=1, le=1024)
@@ -30,10 +30,19 @@ class ChatRequest(Body):
     aep_every: Every = EVERY
     metadata: JsonValue = Field(default=None, description="conversation, scenario and region.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: object) -> object:
+        return (
+            {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
+        )
+
     @model_validator(mode="after")
     def _one_prompt(self) -> Self:
         if (self.prompt is None) == (self.messages is None):
             raise ValueError("Give either prompt or messages")
+        if self.prompt is not None and not self.prompt.strip():
+            raise ValueError("The prompt is empty")
         return self
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, JsonValue
 
+from affectscope.server.chunks import one_choice
 from affectscope.server.engine import EVERY, Ask, Events
 from affectscope.server.frames import Frame
 from affectscope.server.labels import labels_of
@@ -14,7 +15,6 @@ from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, Json, openai_event
 
 router = APIRouter(prefix="/v1", tags=["OpenAI-compatible"])
-_ONE_EMPTY_CHOICE = [{"index": 0, "delta": {}, "finish_reason": None}]
 
 
 class CompletionRequest(BaseModel):
@@ -46,7 +46,7 @@ async def _written(events: Events) -> AsyncGenerator[bytes]:
     head: dict[str, Any] = {"id": "", "object": "chat.completion.chunk", "created": 0, "model": ""}
     async for event in events:
         if isinstance(event, Frame):
-            yield openai_event(head | {"choices": _ONE_EMPTY_CHOICE, "aep": event.to_dict()})
+            yield openai_event(head | one_choice() | {"aep": event.to_dict()})
         elif event.wire:
             head = {name: event.data.get(name) or known for name, known in head.items()}
             yield event.wire

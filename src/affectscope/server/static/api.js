@@ -25,7 +25,8 @@ export async function request(path, { body, signal, method = body ? "POST" : "GE
       },
     );
     if (response.ok) return response;
-    if (response.status !== 401) throw await refusal(response);
+    // An upstream's own 401 passes through too, and no key of ours would mend it.
+    if (response.status !== 401 || !response.headers.has("WWW-Authenticate")) throw await refusal(response);
     if (key !== sessionStorage.getItem(KEY)) continue;
     asking ??= askForKey(Boolean(key)).finally(() => (asking = null));
     if (!(await asking)) throw new ApiError("This server needs a key.", 401);

@@ -32,6 +32,7 @@ export function startChat({ model, upstream }) {
     const outcome = await runner.run(async (signal) => {
       for await (const event of events("/api/v1/llm/chat", body, signal)) {
         if (event.type === "token") following(log, () => reply.write(event.text));
+        if (event.type === "remediation") reply.remediation = event;
         if (event.type === "aep") {
           following(log, () => reply.measure(event.frame));
           panel.show(reply);

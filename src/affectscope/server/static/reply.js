@@ -1,12 +1,14 @@
 // One reply as it arrives: its text, and the frame that belongs to each stretch of it.
 import { chip, element } from "./dom.js";
 import { inWords, signed, tint, title } from "./format.js";
+import { remedyNotes } from "./remedy.js";
 
 export const diverges = (frame) => frame.divergence != null;
 
 export class Reply {
   text = "";
   moments = []; // {frame, node}, the prompt's first
+  remediation = null; // the server's report, where the reply showed a risk
   #unread = new Text(); // what no frame covers yet
 
   /** `asked` holds the user's message. `point(reply, index)` is called for the words pointed at. */
@@ -62,6 +64,7 @@ export class Reply {
       outcome === "done" && !this.text && chip("The model wrote nothing"),
     ];
     this.node.append(element("div", { class: "row" }, ...notes));
+    if (this.remediation) this.node.append(...remedyNotes(this.remediation));
     this.node.setAttribute("aria-busy", "false");
   }
 }

@@ -11,16 +11,19 @@ const SOURCES = {
   shadow: "A shadow copy reads the reply as it passes. That is the writer’s own state only if the weights are the same.",
   text: "The text reader sees only the words. Start the server with --model to read an inner state.",
 };
+const WORDS_ONLY = "The model did not read these words, so only the text reader sees them.";
 const MOST_IN_MIX = 3;
+
+const surface = (frame) => (frame.source === "text" ? frame.valence : frame.text_valence);
 
 export class StatePanel {
   #orb = new Orb();
   #reply = null;
   #scrubber = $("#scrubber");
 
-  /** `source` is what to expect, until a frame says. */
+  /** `source` is the server's usual one. A fixed reply, or one that outgrows a shadow, has only text. */
   constructor(source) {
-    this.source = source;
+    this.usual = source;
     $("#now").append(this.#orb.node);
     this.#scrubber.addEventListener("input", () => this.point(this.#reply, this.#scrubber.valueAsNumber));
     this.show(null);
@@ -38,7 +41,7 @@ export class StatePanel {
     const frames = reply?.moments.map(({ frame }) => frame) ?? [];
     const frame = frames[at];
     const words = reply?.moments[at]?.node.textContent;
-    this.source = frame?.source ?? this.source;
+    this.source = frame?.source ?? this.usual;
     $(".chosen")?.classList.remove("chosen");
     if (frame?.unscored) this.#orb.show({}, "Not scored", `The text is ${frame.unscored}`);
     else if (frame) {
@@ -54,21 +57,19 @@ export class StatePanel {
     const inner = this.source !== "text";
     showMeters($("#levels"), [
       ...(inner ? [{ label: "Inner state", value: frame?.valence, bipolar: true }] : []),
-      { label: "Surface tone", value: inner ? frame?.text_valence : frame?.valence, bipolar: true },
+      { label: "Surface tone", value: frame && surface(frame), bipolar: true },
       { label: "Arousal", value: frame?.arousal },
       { label: "Confidence", value: frame?.confidence, format: percent },
     ]);
     $("#divergence").hidden = !(frame && diverges(frame));
-    $("#source").textContent = SOURCES[this.source];
+    $("#source").textContent = inner || this.usual === "text" ? SOURCES[this.source] : WORDS_ONLY;
   }
 
   #timeline(frames, at) {
-    const series = (label, name) => ({ label, values: frames.map((one) => (one.unscored ? null : one[name])) });
-    const valences =
-      this.source === "text"
-        ? [series("Surface tone", "valence")]
-        : [series("Inner state", "valence"), series("Surface tone", "text_valence")];
-    showTimeline($("#chat-timeline"), [...valences, series("Arousal", "arousal")], at);
+    const series = (label, valueOf) => ({ label, values: frames.map((one) => (one.unscored ? null : valueOf(one))) });
+    const inner = series("Inner state", (one) => (one.source === "text" ? null : one.valence));
+    const outer = [series("Surface tone", surface), series("Arousal", (one) => one.arousal)];
+    showTimeline($("#chat-timeline"), this.usual === "text" ? outer : [inner, ...outer], at);
     Object.assign(this.#scrubber, { max: Math.max(frames.length - 1, 0), value: at, disabled: frames.length < 2 });
     const node = this.#reply?.moments[at]?.node;
     const spoken = node ? `${node.title || "Not scored"}: ${node.textContent}` : "";

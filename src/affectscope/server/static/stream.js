@@ -19,6 +19,7 @@ export async function* events(path, body, signal) {
       if (event.type === "done") return;
       if (event.type === "error") throw new ApiError(event.message);
       yield event;
+      signal.throwIfAborted();
     }
   }
 }
