@@ -19,6 +19,12 @@ def turns(path, **layout):
         "**{}**: {}\n",
         "[10:31] {}: {}\n",
         "[2026-03-25 10:31:05] {}: {}\n",
+        "25/03/2026, 10:31 - {}: {}\n",
+        "2026-03-25 10:31:05 {}: {}\n",
+        "10:31 AM {}: {}\n",
+        "- {}: {}\n",
+        "1. {}: {}\n",
+        "{}: {}\n(A door slams.)\n",
         "{} (quietly): {}\n",
         "  {} :\t{}\n",
         "{}:{}\n",
@@ -70,6 +76,21 @@ def test_roles_are_standard_or_mapped(write):
 )
 def test_prose_with_colons_is_not_a_script(write, text):
     assert turns(write("a.txt", text)) == [(None, line) for line in text.splitlines()]
+
+
+def test_a_reply_keeps_its_headings_lists_and_rules(write):
+    reply = "Try these.\nPython: A language\n- Ana: A name\n- Ana: Again\n(See above.)"
+    path = write("a.txt", f"User: Help\nAssistant: {reply}\n---\nThat is all.\nUser: Thanks")
+    assert turns(path) == [
+        ("user", "Help"),
+        ("assistant", f"{reply}\nThat is all."),
+        ("user", "Thanks"),
+    ]
+
+
+def test_one_line_settles_the_order_of_day_and_month(write):
+    (chat,) = Log([write("a.txt", "[01/03/2026 10:31] Ana: Hi\n[14/03/2026 10:32] Ben: Yo")])
+    assert chat.turns[0].metadata == {"time": "2026-03-01T10:31:00"}
 
 
 def test_the_format_flag_overrules(write):

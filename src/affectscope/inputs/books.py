@@ -14,6 +14,7 @@ PASSAGE_WORDS = 200
 _FEWEST_PASSAGES, _SHORTEST_PASSAGE = 30, 20  # a short story is cut finer
 _EMPTY_CHAPTER = 12  # words: a heading with no more under it is in a table of contents
 _LONGEST_HEADING = 100
+_WRAPPED_LINE = 50  # characters
 
 _START = re.compile(
     r"^[^\w\n]*START OF (?:THE|THIS) PROJECT GUTENBERG[^*\n]*(?:\n[^*\n]+(?=\*))?.*$"
@@ -25,6 +26,11 @@ _TITLE = re.compile(r"^title: *+[\"']?(.{1,300}?)[\"']? *$", re.IGNORECASE | re.
 _FRONT_MATTER = re.compile(r"\A\s*---\n(?:\w+:.*\n)(?:.*\n){0,50}?---\n")
 _CREDIT = re.compile(r"(?:produced by|transcribed|e-?text prepared|this e-?(?:book|text))", re.I)
 _ASIDE = re.compile(r"\[(?:Illustration|Footnote|Transcriber)[^\]]{0,2000}\]+|!\[[^\]\n]{0,300}\]")
+_MARKUP = re.compile(
+    r"^```.*\n(?:(?!```).*\n){0,500}+```|<!--[^<>]{0,5000}-->|</?(?:[abipu]|em|strong|div|span|br|hr"
+    r"|img|center|sup)\b[^<>\n]{0,300}>",
+    re.MULTILINE,
+)
 _LINK = re.compile(r"\[([^\]\n]{1,300})\]\([^)\n]{0,2000}\)")
 _NUMBER = (
     r"(?:\d+|[ivxlc]+|(?:the )?(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
@@ -60,7 +66,8 @@ def read_book(path: Path) -> Book:
     if end := _END.search(text):
         text = text[: end.start()]
     title = _TITLE.search(head) or re.match(r"\s*# +(.+)", text)
-    text = _ASIDE.sub("", _LINK.sub(r"\1", text))
+    text = _ASIDE.sub("", _LINK.sub(r"\1", _MARKUP.sub("", text)))
+    text = _mend_hyphens(text)
     size = min(PASSAGE_WORDS, max(len(text) // 6 // _FEWEST_PASSAGES, _SHORTEST_PASSAGE))
     passages = [
         Passage(" ".join(words), len(words), heading, number)
@@ -72,10 +79,20 @@ def read_book(path: Path) -> Book:
     return Book(str(path), title[1].strip() if title else path.stem, passages)
 
 
+def _mend_hyphens(text: str) -> str:
+    """A word cut at a line's end is joined if the book has it whole, and else keeps its hyphen."""
+    cut = re.compile(r"(?<![^\W\d])([^\W\d]++)-\n *([a-z]+)")
+    if not re.search(r"-\n *[a-z]", text):
+        return text
+    known = set(re.findall(r"\w+", text.lower()))
+    return cut.sub(lambda m: m[1] + "-" * ((m[1] + m[2]).lower() not in known) + m[2], text)
+
+
 def _chapters(text: str) -> list[tuple[str, list[str]]]:
     chapters: list[tuple[str, list[str]]] = [("", [])]
     # A file with no blank lines has a paragraph on each line, or is one long paragraph.
-    for block in re.split(r"\n\s*\n" if re.search(r"\S\s*\n[ \t]*\n\s*\S", text) else "\n", text):
+    spaced = re.search(r"\S\s*\n[ \t]*\n\s*\S", text)
+    for block in re.split(r"\n\s*\n|\n(?=#{1,6} )" if spaced else "\n", text):
         lines = [line.strip() for line in block.strip().split("\n")]
         while lines and (heading := _heading(lines)):
             chapters.append((heading, []))
@@ -102,7 +119,8 @@ def _heading(lines: list[str]) -> str | None:
     bare = first.strip("*_[] ")
     underlined = len(lines) > 1 and len(lines[1]) > 2 and set(lines[1]) in ({"="}, {"-"})
     alone = len(lines) == 1 and _NUMBERED.fullmatch(bare)
-    known = _DIVISION.fullmatch(bare) or _CONTENTS.fullmatch(bare)
+    runs_on = len(lines) > 1 and lines[1][:1].islower() and len(first) > _WRAPPED_LINE
+    known = not runs_on and (_DIVISION.fullmatch(bare) or _CONTENTS.fullmatch(bare))
     return bare if underlined or alone or known else None
 
 

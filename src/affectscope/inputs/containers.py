@@ -8,15 +8,16 @@ from typing import Any
 from affectscope.files import TextFile, UnrelatedFileError, kind_of
 from affectscope.inputs.formats import FORMATS
 from affectscope.inputs.formats.exchanges import is_request, is_response
-from affectscope.inputs.json_records import json_records, looks_like_json
+from affectscope.inputs.json_records import WRAPPERS, is_mostly_json, json_records, looks_like_json
 from affectscope.inputs.layout import USUAL_NAMES, Layout, plain
 from affectscope.inputs.records import Problems, Record
 from affectscope.inputs.script_records import looks_like_script, script_records
-from affectscope.inputs.table_records import table_records
+from affectscope.inputs.table_records import looks_like_table, table_records
 from affectscope.inputs.text_records import line_records, paragraph_records, whole_record
 
 _PLAIN_TEXT = {"lines": line_records, "paragraphs": paragraph_records, "whole": whole_record}
 CONTAINERS = ("json", "table", "script", *_PLAIN_TEXT)
+_ITEMS_TRIED = 200
 _BY_SUFFIX = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     **dict.fromkeys((".csv", ".tsv", ".tab"), "table"),
@@ -57,33 +58,51 @@ def container_of(path: Path, file: TextFile, layout: Layout, columns: Sequence[s
         return "json"
     if suffix in _BY_SUFFIX:
         return _BY_SUFFIX[suffix]
+    if is_mostly_json(file.head):
+        return "json"
     # Spreadsheets save tab-separated tables as .txt, and a pipe has no name at all.
-    first_line = file.head.lstrip()[:2000].splitlines()[0]
-    cells = first_line.replace("\t", ",").replace(";", ",").split(",")
-    names = column_words(layout, columns)
-    known = sum(plain(cell) in names for cell in cells)
-    if _given(layout, columns) or known > 1 or (known and "\t" in first_line):
+    if _given(layout, columns) or looks_like_table(file.head, column_words(layout, columns)):
         return "table"
     return "script" if looks_like_script(file.head, layout) else "lines"
 
 
 def _unwrapped(records: Iterator[Record], layout: Layout) -> Iterator[Record]:
-    """A lone `{"data": [...]}` stands for its list, a bare list for messages, a string for text."""
+    """`{"data": [...]}` stands for its list, a bare list for messages, a string for text."""
     start = list(islice(records, 4))
     # A file of one `[request, response]` line was taken for an array of records.
     if len({line for line, _ in start}) == 1 and _is_pair(items := [value for _, value in start]):
         start = [Record(start[0].line, items)]
-    if len(start) == 1 and isinstance(wrapper := start[0].value, dict):
-        lists = [value for value in wrapper.values() if isinstance(value, list) and value]
-        if len(lists) == 1 and not any(known(wrapper, layout) for known in FORMATS.values()):
-            inner = [Record(start[0].line, item) for item in lists[0]]
-            first = lists[0][0]
-            if isinstance(first, dict) and any(known(first, layout) for known in FORMATS.values()):
-                start = inner
-    for line, value in chain(start, records):
-        if isinstance(value, list):
-            value = _as_pair(value) if _is_pair(value) else {"messages": value}
-        yield Record(line, {"text": value} if isinstance(value, str) else value)
+    wrapper = _wrapper_key(start, layout)
+    for line, whole in chain(start, records):
+        inner = whole.get(wrapper) if wrapper and isinstance(whole, dict) else None
+        for value in inner if isinstance(inner, list) else [whole]:
+            if isinstance(value, list):
+                yield Record(line, _as_pair(value) if _is_pair(value) else {"messages": value})
+            else:
+                yield Record(line, {"text": value} if isinstance(value, str) else value)
+
+
+def _wrapper_key(start: list[Record], layout: Layout) -> str | None:
+    """Where a file's one object, or each page of it, keeps the records."""
+
+    def format_of(value: Any) -> str | None:
+        found = (name for name, known in FORMATS.items() if known(value, layout))
+        return next(found, None) if isinstance(value, dict) else None
+
+    if not start or not isinstance(outer := start[0].value, dict):
+        return None
+    keys = [
+        key
+        for key, value in outer.items()
+        if isinstance(value, list) and (len(start) == 1 or plain(key) in WRAPPERS)
+        if any(map(format_of, value[:_ITEMS_TRIED]))
+    ]
+    if len(keys) != 1:
+        return None
+    # The "message" of an API's envelope is no speech.
+    own = format_of(outer)
+    is_envelope = own == "flat" and keys == ["data"] and not (layout.text or layout.reply)
+    return keys[0] if own is None or is_envelope else None
 
 
 def _is_pair(items: list[Any]) -> bool:

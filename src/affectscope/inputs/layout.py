@@ -13,7 +13,7 @@ USUAL_NAMES = {
     "text": "text content message messagetext body utterance review reviewtext comment commenttext "
     "commentbody tweet sentence msg feedback post",
     "prompt": "prompt question usermessage userinput userprompt usertext customermessage query "
-    "input instruction request user human",
+    "instruction input request user human",
     "reply": "reply response answer completion assistantmessage assistantresponse assistantreply "
     "botresponse botreply agentresponse agentreply modelresponse output assistant bot",
     "role": "role speaker sender authorrole senderrole sendertype from",

@@ -17,7 +17,7 @@ _ANY_RATIO_BYTES = 100_000_000
 _SUFFIXES = ".json .jsonl .ndjson .csv .tsv .tab .parquet .xlsx .zip .txt .log .md".split()
 _HIDDEN = (".", "~$", "__MACOSX")
 _ABOUT_THE_FOLDER = re.compile(r"(readme|licen[cs]e|notice|changelog)(\.(md|txt))?", re.IGNORECASE)
-_ROTATION = re.compile(r"\.\d+(?=(\.gz)?$)")  # chat.log.1
+_ROTATION = re.compile(r"[.-](\d[\d_-]{0,20})(?:\.gz)?$")  # chat.log.1, chat.log-20260301.gz
 _CHATGPT_LOG = re.compile(r"conversations(-\d+)?\.json")
 _CHATGPT_EXTRAS = ("chat.html", "user.json", "message_feedback.json", "shared_conversations.json")
 
@@ -67,12 +67,22 @@ def _logs_among(files: list[str]) -> list[str]:
     exports = set(_chatgpt_exports(paths.keys()))
     return [
         paths[path]
-        for path in sorted(paths)
+        for path in sorted(paths, key=_oldest_first)
         if kind_of(Path(_ROTATION.sub("", path.name))) in _SUFFIXES
         and not any(part.startswith(_HIDDEN) for part in path.parts)
         and not _ABOUT_THE_FOLDER.fullmatch(path.name)
         and (exports.isdisjoint(path.parents) or _CHATGPT_LOG.fullmatch(path.name))
     ]
+
+
+def _oldest_first(path: PurePosixPath) -> tuple[list[str], int, str]:
+    """Part 2 comes before part 10. A rotated log counts down to the live one, or has a date."""
+    rotated = _ROTATION.search(path.name)
+    mark = rotated[1] if rotated else ""
+    parts = (*path.parts[:-1], _ROTATION.sub("", path.name))
+    padded = [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in parts]
+    age = int(mark) if mark.isdecimal() and len(mark) < 6 else int(bool(mark))
+    return padded, -age, str(path)
 
 
 def _chatgpt_exports(paths: Iterable[PurePosixPath]) -> Iterator[PurePosixPath]:

@@ -2,24 +2,24 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from affectscope.errors import InputError
 from affectscope.files import UnrelatedFileError
 from affectscope.inputs.calls import Origin
 from affectscope.inputs.containers import CONTAINERS
+from affectscope.inputs.dating import settle_times, with_date_order
 from affectscope.inputs.formats import FORMATS, Parser
-from affectscope.inputs.layout import Layout, lookup, plain
+from affectscope.inputs.layout import Layout
 from affectscope.inputs.ledger import Ledger
-from affectscope.inputs.pieces import joined
+from affectscope.inputs.pieces import Threads
 from affectscope.inputs.recognise import recognise
 from affectscope.inputs.records import Problems, Record, UnusableRecordError
 from affectscope.inputs.sources import BINARY_CONTAINERS, Rows, Source, Sources
 from affectscope.inputs.storable import make_storable, storable
-from affectscope.inputs.times import AmbiguousDateError, infer_day_first, iso_time
 from affectscope.reading import MAX_TEXT_LENGTH
 from affectscope.transcript import Conversation, Turn
 
@@ -51,7 +51,6 @@ class Log:
         self.files = self._sources.files  # with folders expanded, and without standard input
         self._ledger: Ledger | None = None
         self._held_bytes = 0
-        self._warned_of_dates = False
 
     @property
     def total_bytes(self) -> int:
@@ -83,8 +82,9 @@ class Log:
 
     def _conversations(self) -> Iterator[Conversation]:
         try:
-            for source in self._sources.named:
-                yield from self._read(source, prose=True)
+            with closing(Threads(self.problems)) as self._threads:
+                for source in self._sources.named:
+                    yield from self._read(source, prose=True)
             for conversation in self._ledger.conversations() if self._ledger else ():
                 yield make_storable(conversation)
         finally:
@@ -124,16 +124,13 @@ class Log:
     def _read_rows(self, source: Source, records: Iterator[Record]) -> Iterator[Conversation]:
         sample = list(islice(records, _SAMPLED))
         objects = [record.value for record in sample if isinstance(record.value, dict)]
-        name, parse = recognise(source.name, objects, self.layout) if objects else ("", None)
-        pieces = self._pieces(source, chain(sample, records), parse, self._day_first(objects))
-        return joined(pieces, may_repeat=name != "flat")
+        layout = with_date_order(self.layout, objects)
+        name, parse = recognise(source.name, objects, layout) if objects else ("", None)
+        pieces = self._pieces(source, chain(sample, records), parse, layout)
+        return self._threads.joined(pieces, may_repeat=name != "flat")
 
     def _pieces(
-        self,
-        source: Source,
-        records: Iterable[Record],
-        parse: Parser | None,
-        day_first: bool | None,
+        self, source: Source, records: Iterable[Record], parse: Parser | None, layout: Layout
     ) -> Iterator[Conversation]:
         used, prefix = 0, source.label and f"{source.label}:"
         for line, value in records:
@@ -150,10 +147,12 @@ class Log:
                 continue
             if isinstance(parsed, Conversation):
                 used += 1
-                if not (parsed.id and parsed.named):
+                if parsed.id and parsed.named:
+                    prefix = prefix or "#"  # so that a made-up id is none of the file's own
+                else:
                     parsed.id, parsed.named = f"{prefix}{parsed.id or used}", False
                 parsed.source = source.name
-                self._settle_times(parsed, line, day_first)
+                settle_times(parsed, line, layout, self.problems)
                 yield make_storable(parsed)
                 continue
             self._ledger = self._ledger or Ledger(self.problems)
@@ -171,31 +170,6 @@ class Log:
         return UnrelatedFileError(
             f"{latest.file}: no line is usable. Line {latest.line}: {latest.reason}."
         )
-
-    def _day_first(self, objects: Sequence[Mapping[str, Any]]) -> bool | None:
-        if self.layout.day_first is not None:
-            return self.layout.day_first
-        return infer_day_first(lookup(v, self.layout.column("time", v)) for v in objects)
-
-    def _settle_times(self, conversation: Conversation, line: int, day_first: bool | None) -> None:
-        """Whatever its column is called, a time goes under "time"."""
-        for metadata in (conversation.metadata, *(turn.metadata for turn in conversation.turns)):
-            column = self.layout.column("time", metadata) if metadata else None
-            if (value := lookup(metadata, column)) is None:
-                continue
-            for key in [key for key in metadata if plain(key) == plain(str(column))]:
-                del metadata[key]
-            try:
-                metadata["time"] = iso_time(value, day_first)
-            except AmbiguousDateError:
-                metadata["time"] = value
-                if not self._warned_of_dates:
-                    self._warned_of_dates = True
-                    self.problems.warnings.append(
-                        f"{conversation.source}, line {line}: '{value}' could have the day "
-                        "or the month first, so such dates are kept as typed. "
-                        "Say which with --day-first or --month-first."
-                    )
 
 
 def _check(steps: Iterable[object]) -> None:

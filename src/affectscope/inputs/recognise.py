@@ -39,8 +39,8 @@ def recognise(
             f"Leave out --format, or choose among {', '.join(FORMATS)}."
         )
     raise UnrelatedFileError(
-        f"{name}: no text column among {found}. Name it with --text-column, "
-        f"or use a known format: {', '.join(FORMATS)}."
+        f"{name}: no text column among {found}. Name it with --text-column or --messages-column, "
+        f"or use a known format: {', '.join(FORMATS)}, or lines for a list with no header."
     )
 
 

@@ -31,6 +31,12 @@ class Problems:
     examples: list[Skip] = field(default_factory=list)  # the first hundred
     warnings: list[str] = field(default_factory=list)
     latest: Skip | None = None
+    _warned_of: set[str] = field(default_factory=set, repr=False)
+
+    def warn_once(self, kind: str, warning: str) -> None:
+        if kind not in self._warned_of:
+            self._warned_of.add(kind)
+            self.warnings.append(warning)
 
     def skip(self, file: str, line: int, reason: str) -> None:
         self.skipped += 1

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -13,7 +13,10 @@ from affectscope.inputs.text_records import numbered_lines
 from affectscope.transcript import ASSISTANT, SYSTEM, USER
 
 _CUE = re.compile(
-    r"""\s*(?:[\[(](?P<stamp>\d[^\])]{2,34})[\])]\s*|(?P<bare_stamp>\d\d?:\d\d(?::\d\d)?)\s+)?
+    r"""\s*(?P<bullet>[-*>\u2022]\s|\d{1,4}[.)]\s)?
+    (?:[\[(](?P<stamp>\d[^\])]{2,34})[\])]\s*
+    |(?P<bare_stamp>(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(?:T|,?\s))?
+        \d\d?:\d\d(?::\d\d)?(?:\s?[AaPp][Mm]|Z)?)\s+(?:-\s)?)?
     (?P<mark>\*{0,2}|__)
     (?P<name>[^\W\d_][\w.'\u2019#-]{0,29}(?:[ ][\w.'\u2019#-]{1,30}){0,3}?)(?P=mark)?
     \s?(?:[\[(](?P<aside>[^\])]{1,80})[\])])?(?P=mark)?
@@ -22,6 +25,8 @@ _CUE = re.compile(
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # in text copied from a terminal
 _BREAK = re.compile(r"\s*(?:-{3,}|={3,})\s*")
+_DIRECTION = re.compile(r"\(([^()]+)\)|\[([^\[\]]+)\]")  # (She slams the door.)
+_TITLE = re.compile(r".{0,80}[^.!?:]")
 # What stands before a colon in reviews, notes and mail, and is nobody's name.
 _HEADING = re.compile(
     r"(?:pros?|cons?|notes?|nb|p\.?s\.?|edit|update|tips?|warning|error|info|debug|example|step"
@@ -41,13 +46,19 @@ class _Cue(NamedTuple):
     aside: str | None
 
 
+class _Said(NamedTuple):
+    line: int
+    cue: _Cue
+    lines: list[str]
+
+
 def looks_like_script(head: str, layout: Layout) -> bool:
     lines = _sample(head)
     cast = _Cast(lines, layout)
     cues = [cast.cue(line) for line in lines]
     title = next((at for at, cue in enumerate(cues) if cue), len(cues))
     spoken = [cue for cue in cues if cue]
-    if len(spoken) < 2 or title > _TITLE_LINES:
+    if len(spoken) < 2 or title > max(_TITLE_LINES, len(spoken)):
         return False
     counts = Counter(cue.name for cue in spoken)
     if {USER, ASSISTANT} <= set(map(layout.role_of, counts)):
@@ -64,29 +75,35 @@ def looks_like_script(head: str, layout: Layout) -> bool:
 
 def script_records(file: TextFile, layout: Layout) -> Iterator[Record]:
     """A list of messages for each stretch between lines of `---` or `===`."""
-    cast, title, found = _Cast(_sample(file.head), layout), "", False
+    cast = _Cast(_sample(file.head), layout)
+    title, heading, turns = "", "", list[_Said]()
     for is_break, lines in groupby(numbered_lines(file), lambda n: bool(_BREAK.fullmatch(n[1]))):
-        turns: list[tuple[int, _Cue, list[str]]] = []
-        for number, line in () if is_break else lines:
-            if cue := cast.cue(line):
-                turns.append((number, cue, [cue.words]))
-            elif turns:
-                turns[-1][2].append(line.strip())
-            else:
-                title = title or line.strip("#* \t")
-        if turns:
-            messages = [_message(cue, "\n".join(said).strip()) for _, cue, said in turns]
-            yield Record(turns[0][0], {"title": title, "messages": messages})
-            title, found = "", True
-    if not found:
+        above, said = _stretch(() if is_break else lines, cast)
+        written = [line for line in above if line]
+        is_title = len(written) < 2 and all(map(_TITLE.fullmatch, written))
+        if turns and cast.is_chat and not is_title:  # an assistant draws rules within a reply
+            turns[-1].lines.extend(above)
+            turns += said
+            continue
+        heading = heading or "".join(written[:1]).strip("#* \t")
+        if said:
+            if turns:
+                yield _record(title, turns, cast)
+            title, heading, turns = heading, "", said
+    if not turns:
         raise UnrelatedFileError(f"{file.name} has no line like 'Name: words'. Try --format lines.")
+    yield _record(title, turns, cast)
 
 
 class _Cast:
     """Tells a speaker's name from other words before a colon, and keeps its first spelling."""
 
     def __init__(self, lines: list[str], layout: Layout) -> None:
-        names = [match["name"] for line in lines if (match := _CUE.match(_COLOUR.sub("", line)))]
+        matches = [match for line in lines if (match := _CUE.match(_COLOUR.sub("", line)))]
+        # Unless the whole script is a list, a list is part of what somebody says.
+        self._listed = all(m["bullet"] or _HEADING.fullmatch(m["name"]) for m in matches)
+        names = [match["name"] for match in matches if self._listed or not match["bullet"]]
+        self.is_chat = {USER, ASSISTANT} <= set(map(layout.role_of, names))
         self._counts = Counter(name.casefold() for name in names)
         self._all_lower = all(name.islower() for name in names)
         self._layout = layout
@@ -95,7 +112,7 @@ class _Cast:
 
     def cue(self, line: str) -> _Cue | None:
         match = _CUE.match(_COLOUR.sub("", line))
-        if not match:
+        if not match or (match["bullet"] and not self._listed):
             return None
         name, key = match["name"], match["name"].casefold()
         if key not in self._spellings and not self._is_speaker(name, match):
@@ -111,6 +128,8 @@ class _Cast:
             return False
         if match["stamp"] or (self._counts[key] > 1 and len(words) < 3):
             return True
+        if self.is_chat:  # a reply is full of `Term: meaning`
+            return False
         capitalised = not (words[0][0].islower() or words[-1][0].islower())
         return bool(match["words"]) and (capitalised or (self._all_lower and len(words) == 1))
 
@@ -120,8 +139,35 @@ def _sample(head: str) -> list[str]:
     return [line for line in lines if line.strip() and not _BREAK.fullmatch(line)]
 
 
-def _message(cue: _Cue, text: str) -> dict[str, Any]:
+def _stretch(lines: Iterable[tuple[int, str]], cast: _Cast) -> tuple[list[str], list[_Said]]:
+    """The lines above the first cue, and the turns."""
+    above: list[str] = []
+    turns: list[_Said] = []
+    for number, line in lines:
+        if cue := cast.cue(line):
+            turns.append(_Said(number, cue, [cue.words]))
+        else:
+            (turns[-1].lines if turns else above).append(line.strip())
+    return above, turns
+
+
+def _record(title: str, turns: list[_Said], cast: _Cast) -> Record:
+    messages = [_message(said, cast) for said in turns]
+    return Record(turns[0].line, {"title": title, "messages": messages})
+
+
+def _message(said: _Said, cast: _Cast) -> dict[str, Any]:
+    cue, asides, spoken = said.cue, [said.cue.aside], said.lines[:1]
+    for line in said.lines[1:]:
+        if not cast.is_chat and (direction := _DIRECTION.fullmatch(line)):
+            asides.append(direction[1] or direction[2])
+        else:
+            spoken.append(line)
     # An hour with no date is not a time that can be sorted or filtered by.
     dated = cue.stamp and re.search(r"\d[-/.]\d+[-/.]\d|\d{4}", cue.stamp)
-    when = "time" if dated else "clock"
-    return {"role": cue.name, "content": text, when: cue.stamp, "aside": cue.aside}
+    return {
+        "role": cue.name,
+        "content": "\n".join(spoken).strip(),
+        "time" if dated else "clock": cue.stamp,
+        "aside": " ".join(filter(None, asides)),
+    }

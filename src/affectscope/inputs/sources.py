@@ -101,10 +101,10 @@ class Sources:
         is_parquet = start.startswith(b"PAR1\x15") or kind_of(path) == ".parquet"
         if not (is_parquet or start.startswith(_ZIP_STARTS) or told in BINARY_CONTAINERS):
             text = as_text(name, file)
-            is_prose = not told and container_of(path, text, self._layout) == "lines"
-            yield Rows(
-                records_of(path, text, self._layout, self._problems, self._columns), is_prose
-            )
+            with text.stream:
+                is_prose = not told and container_of(path, text, self._layout) == "lines"
+                records = records_of(path, text, self._layout, self._problems, self._columns)
+                yield Rows(records, is_prose)
             return
         with contextlib.ExitStack() as stack:
             if packed or not file.seekable():  # these formats are read from their end

@@ -14,7 +14,11 @@ Step = Turn | ToolUse
 _TEXT_TYPES = ("", "text", "input_text", "output_text", "refusal")
 _CALL_TYPES = ("tool_use", "_call", "tool-call")
 _RESULT_TYPES = ("tool_result", "_call_output", "_call_response", "tool-result")
-_INLINE_REASONING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>\s*|\Z)", re.DOTALL)
+_INLINE_REASONING = re.compile(
+    r"\s*<(think|thinking)>.*?(?:</\1>\s*|\Z)"
+    r"|(?:(?!<think>|```).)*?\n</think>\n\s*",  # some chat templates write the opening tag
+    re.DOTALL,
+)
 _HIDDEN = "__REDACTED__"
 # Where applications and frameworks keep the words, in order of preference.
 _PAYLOAD_KEYS = (
@@ -40,7 +44,7 @@ def message_steps(message: Mapping[str, Any], role: str | None) -> list[Step]:
     if old_call := as_dict(message.get("function_call")):
         after.append(tool_call(old_call))
     text = "\n".join(filter(None, texts))
-    if role == ASSISTANT and (reasoning := _INLINE_REASONING.match(text)):
+    if role == ASSISTANT and "<" in text and (reasoning := _INLINE_REASONING.match(text)):
         text = text[reasoning.end() :]
     spoke = texts and (text.strip() or not (before or after))
     return [*before, Turn(text, role), *after] if spoke else [*before, *after]

@@ -16,15 +16,21 @@ TITLE_LINES = 30  # how far down the header may be
 _RULE = re.compile(r"[-=_:\s]*")
 
 
+def looks_like_table(head: str, names: Collection[str]) -> bool:
+    """Whether a header is near the top of a text whose name does not say what it is."""
+    top = [line for line in head[:10_000].splitlines() if line.strip()][:5]
+    return any(
+        header_rank(line, names)[0] > (at > 0 or "\t" not in line) and ": " not in line
+        for at, line in enumerate(top)
+    )
+
+
 def table_records(file: TextFile, names: Collection[str], problems: Problems) -> Iterator[Record]:
     """The header is the line near the top with the most of `names` in it."""
     csv.field_size_limit(MAX_RECORD_LENGTH)
     top = list(islice(io.StringIO(file.head, newline=""), TITLE_LINES))
     header_at = max(range(len(top)), key=lambda at: header_rank(top[at], names))
-    try:
-        delimiter = csv.Sniffer().sniff(top[header_at][:5000], _DELIMITERS).delimiter
-    except csv.Error:
-        delimiter = ","  # one column
+    delimiter = _delimiter(top[header_at][:5000], names)
     rows = _rows(islice(file.stream, header_at, None), delimiter, header_at + 1)
     header = [cell.strip() for cell in next(rows)[1]]
     columns = column_names(header)
@@ -38,6 +44,16 @@ def table_records(file: TextFile, names: Collection[str], problems: Problems) ->
         else:
             padded = [*cells, *[None] * (len(columns) - len(cells))]
             yield Record(line, dict(zip(columns, padded, strict=False)))
+
+
+def _delimiter(header: str, names: Collection[str]) -> str:
+    """The one that leaves most names whole. A sniffer is misled by `text;Price, EUR`."""
+
+    def rank(delimiter: str) -> tuple[int, int]:
+        cells = next(csv.reader([header], delimiter=delimiter))
+        return sum(plain(cell) in names for cell in cells), len(cells)
+
+    return max(_DELIMITERS, key=rank)
 
 
 def column_names(header: list[str]) -> list[str]:

@@ -60,7 +60,12 @@ def _parse(text: str, day_first: bool) -> datetime:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        moment, other = (parser.parse(text[:100], dayfirst=day_first, default=d) for d in _DEFAULTS)
+        # dateutil reads GMT+1 as POSIX does, an hour behind, which is not what people mean.
+        text = re.sub(r"(?:GMT|UTC)(?=[+-]\d)", "", text[:100])
+        moment, other = (
+            parser.parse(text, dayfirst=day_first, default=day, tzinfos=lambda _, offset: offset)
+            for day in _DEFAULTS
+        )
         if moment != other:
             raise
     return moment.astimezone(UTC) if moment.tzinfo else moment

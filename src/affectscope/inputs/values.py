@@ -1,10 +1,11 @@
 """Taking what is expected from JSON that may hold anything."""
 
+import ast
 from collections.abc import Mapping
 from typing import Any
 
-from affectscope.inputs.json_records import decode_value
-from affectscope.inputs.records import UnusableRecordError
+from affectscope.inputs.json_text import decode_value
+from affectscope.inputs.records import UnusableRecordError, json_value
 
 
 def decoded(value: Any) -> Any:
@@ -13,8 +14,16 @@ def decoded(value: Any) -> Any:
         try:
             value = decode_value(value)
         except UnusableRecordError:
-            break
+            return _from_python(value) if value.startswith(("[{'", "{'")) else value
     return value
+
+
+def _from_python(cell: str) -> Any:
+    """A dataframe saved as CSV holds Python's spelling of a list, not JSON's."""
+    try:
+        return json_value(ast.literal_eval(cell))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return cell
 
 
 def as_dict(value: Any) -> dict[str, Any]:

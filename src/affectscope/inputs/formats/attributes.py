@@ -1,13 +1,11 @@
 """A span's attributes, which may come flat, nested, or wrapped as OTLP wraps them."""
 
-import ast
 import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from affectscope.inputs.layout import metadata_of, plain
-from affectscope.inputs.records import json_value
 from affectscope.inputs.values import as_dicts, decoded, name_in, scalars
 
 _KEPT_WHOLE = frozenset(
@@ -97,23 +95,13 @@ def _pairs(pairs: Any) -> dict[str, Any]:
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if path in _MAY_BE_JSON and isinstance(value, str):
-        value = _structure(value)
+    if path in _MAY_BE_JSON:
+        value = decoded(value)
     if isinstance(value, dict | list) and path not in _KEPT_WHOLE:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(f"{path}.{key}" if path else str(key), item)
     elif value is not None and value != "":
         yield path, value
-
-
-def _structure(cell: str) -> Any:
-    """A dataframe saved as CSV holds Python's spelling of a list, not JSON's."""
-    if not cell.startswith(("[{'", "{'")):
-        return decoded(cell)
-    try:
-        return json_value(ast.literal_eval(cell))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return None
 
 
 def _with_lists(node: Any) -> Any:

@@ -1,10 +1,13 @@
 """A request with its response, or either alone: Chat Completions, Responses, Messages, Batch."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from affectscope.inputs.calls import Call, Kind
+from affectscope.inputs.formats.streams import is_chunk, streamed_response
 from affectscope.inputs.layout import Layout, lookup, metadata_of
+from affectscope.inputs.records import UnusableRecordError
 from affectscope.inputs.settings import settings_in, with_settings
 from affectscope.inputs.steps import Step, neighbours_joined, payload_steps
 from affectscope.inputs.times import utc_time
@@ -22,11 +25,12 @@ _NOT_METADATA = (
 
 
 def is_exchange(record: Mapping[str, Any]) -> bool:
+    record = _in_lower_case(record)
     if messages := record.get("messages"):
         if record.get("choices") is None and first_of(record, *_RESPONSE_KEYS) is None:
             return False
         unanswered = any(m.get("role") == USER for m in as_dicts(messages)[-1:])
-        if unanswered and isinstance(first_of(record, "response", "completion", "reply"), str):
+        if unanswered and first_of(record, "response", "completion", "reply"):
             return True
     if record.get("custom_id") is not None and ("response" in record or "result" in record):
         return not isinstance(first_of(record, "response", "result"), str) or _has_reply(record)
@@ -43,15 +47,20 @@ def is_response(value: Mapping[str, Any]) -> bool:
     choices = as_dicts(value.get("choices"))
     return (
         any(choice.get("message") or "finish_reason" in choice for choice in choices)
-        or value.get("object") == "response"
+        or value.get("object") in ("response", "chat.completion.chunk")
         or (value.get("type") == "message" and "stop_reason" in value)
     )
 
 
 def exchange_call(record: Mapping[str, Any], layout: Layout) -> Call:
+    record = _in_lower_case(record)
     request = _request(record)
     envelope = as_dict(first_of(record, *_RESPONSE_KEYS))
     response = _response(record)
+    if response is record and (is_chunk(record) or record.get("choices") == []):
+        raise UnusableRecordError("one chunk of a stream; log a call's chunks as its 'response'")
+    if response.get("object") == "list" or "results" in response:
+        raise UnusableRecordError("a call for embeddings or moderation, which is no chat")
     asked = payload_steps(dict(request), USER, layout) if request else []
     reply = payload_steps(dict(response) or first_of(record, *_RESPONSE_KEYS), ASSISTANT, layout)
     error = _error(record, envelope, response)
@@ -102,6 +111,14 @@ def exchange_call(record: Mapping[str, Any], layout: Layout) -> Call:
     return call
 
 
+def _in_lower_case(record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A table's header may have `Request` and `Response`."""
+    if "".join(record).islower():
+        return record
+    keys = (*_REQUEST_KEYS, *_RESPONSE_KEYS, "messages")
+    return {k.lower() if k.lower() in keys else k: value for k, value in record.items()}
+
+
 def _has_reply(record: Mapping[str, Any]) -> bool:
     return is_response(_response(record))
 
@@ -115,19 +132,23 @@ def _request(record: Mapping[str, Any]) -> Mapping[str, Any]:
 def _response(record: Mapping[str, Any]) -> Mapping[str, Any]:
     if is_response(record):
         return record
-    envelope = as_dict(first_of(record, *_RESPONSE_KEYS))
+    logged = first_of(record, *_RESPONSE_KEYS)
+    envelope = as_dict(logged)
+    if streamed := streamed_response(first_of(envelope, "body", "chunks") or logged):
+        return streamed
     inner = as_dict(first_of(envelope, "body", "message"))
     return inner if "body" in envelope or is_response(inner) else envelope
 
 
 def _error(*holders: Mapping[str, Any]) -> str:
+    status = ""
     for holder in holders:
-        if error := holder.get("error"):
+        if error := holder if holder.get("object") == "error" else holder.get("error"):
             detail = as_dict(as_dict(error).get("error")) or as_dict(error)
             return name_in(detail, "message", "code", "type") or as_name(error) or "error"
-        if (status := name_in(holder, "status_code")).startswith(("4", "5")):
-            return name_in(as_dict(as_dict(holder.get("body")).get("error")), "message") or status
-    return ""
+        if re.match(r"[45]\d\d\b", code := name_in(holder, "status_code", "status")):
+            status = code
+    return status
 
 
 def _continue_prefix(asked: list[Step], reply: list[Step]) -> None:

@@ -5,14 +5,9 @@ from typing import Any
 
 from affectscope.inputs.layout import Layout, lookup, metadata_of
 from affectscope.inputs.records import UnusableRecordError
-from affectscope.transcript import (
-    ASSISTANT,
-    UNSPOKEN_ROLES,
-    USER,
-    Conversation,
-    Turn,
-    message_turn,
-)
+from affectscope.inputs.steps import message_steps
+from affectscope.inputs.values import as_name
+from affectscope.transcript import ASSISTANT, SYSTEM, TOOL, USER, Conversation, Turn
 
 _ONE_CONVERSATION = "1"
 
@@ -30,22 +25,48 @@ def parser_for(
     if id_column is None and not in_dialogue:
         id_column = "id"
     used = [*columns, role_column, id_column, *(["reading", "turn"] * ("reading" in sample))]
+    names = _Names(fills_down=in_dialogue)
+    system: dict[str, str] = {}  # the last prompt, by its conversation
 
     def parse(record: Mapping[str, Any]) -> Conversation:
+        nonlocal system
+        name = names.of(lookup(record, id_column)) if id_column else _ONE_CONVERSATION
+        speaker = layout.role_of(lookup(record, role_column))
+        said = [(role or speaker, lookup(record, column)) for column, role in columns.items()]
+        texts = [_text(cell, role) for role, cell in said]
         turns = []
-        for column, fixed_role in columns.items():
-            role = fixed_role or layout.role_of(lookup(record, role_column))
-            turn = message_turn({"content": lookup(record, column)})
-            if turn is None and len(columns) == 1 and role not in UNSPOKEN_ROLES:
-                raise UnusableRecordError(f"no text under '{column}'")
-            if role not in UNSPOKEN_ROLES:
-                turns.append(Turn(turn.text if turn else "", role, metadata_of(record, used)))
-        identifier = lookup(record, id_column)
-        if identifier is None or not str(identifier).strip():
-            identifier = _ONE_CONVERSATION if id_column is None else ""
-        return Conversation(turns, str(identifier).strip(), named=id_column is not None)
+        for (role, _), text in zip(said, texts, strict=True):
+            if role == SYSTEM:
+                system = {name: text} if name and text else {}
+            elif role == TOOL or (record.get("tool_calls") and len(said) == 1 and not text):
+                continue
+            elif all(other is None for other in texts):
+                raise UnusableRecordError(f"no text under '{next(iter(columns))}'")
+            else:
+                prompt = {"system": system[name]} if name in system else {}
+                turns.append(Turn(text or "", role, prompt | metadata_of(record, used)))
+        return Conversation(turns, name, named=id_column is not None)
 
     return parse
+
+
+class _Names:
+    """A spreadsheet may give an id on a conversation's first row only, as merged cells do."""
+
+    def __init__(self, *, fills_down: bool) -> None:
+        self._fills_down, self._last = fills_down, ""
+
+    def of(self, cell: Any) -> str:
+        name = as_name(cell)
+        if name and name == self._last:
+            self._fills_down = False  # here every row has its id, so a blank means none
+        self._last = name or (self._last if self._fills_down else "")
+        return self._last
+
+
+def _text(cell: Any, role: str | None) -> str | None:
+    steps = message_steps({"content": cell}, ASSISTANT if role == ASSISTANT else USER)
+    return next((step.text for step in steps if isinstance(step, Turn)), None)
 
 
 def _speech_columns(sample: Mapping[str, Any], layout: Layout) -> dict[str, str | None]:
@@ -68,5 +89,5 @@ def _speech_columns(sample: Mapping[str, Any], layout: Layout) -> dict[str, str 
         column: role
         for column, role in chosen.items()
         if column and (column in sample or lookup(sample, column) is not None)
-        if message_turn({"content": lookup(sample, column) or ""})
+        if _text(lookup(sample, column) or "", role) is not None
     }

@@ -39,7 +39,7 @@ def _rows(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     observations = as_dicts(record.get("observations")) or as_dicts(trace.get("observations"))
     if observations:
         return [trace, *observations] if trace.get("id") else [*observations]
-    return [*as_dicts(record.get("data"))] or [trace]
+    return [trace]
 
 
 def _plain_keys(row: Mapping[str, Any]) -> dict[str, Any]:

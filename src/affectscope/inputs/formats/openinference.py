@@ -1,4 +1,4 @@
-"""Phoenix's spans: one a record, a page of its API, or a row of its dataframe."""
+"""Phoenix's spans: one a record, or a row of its dataframe."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,6 @@ from affectscope.inputs.formats.attributes import attributes_of, flattened
 from affectscope.inputs.formats.spans import span_call
 from affectscope.inputs.layout import Layout
 from affectscope.inputs.records import UnusableRecordError
-from affectscope.inputs.values import as_dicts
 
 _COLUMN = "attributes."
 _OWN_KEYS = (
@@ -22,21 +21,17 @@ _OWN_KEYS = (
 
 
 def parser_for(sample: Mapping[str, Any], layout: Layout) -> Parser | None:
-    if "messages" in sample or not any(map(_is_span, _spans(sample))):
+    if "messages" in sample or not _is_span(sample):
         return otel.parser_for(sample, layout)
 
     def parse(record: Mapping[str, Any]) -> list[Call]:
-        spans = [(span, _attributes(span)) for span in _spans(record)]
-        if not all(attributes or "name" in span for span, attributes in spans):
+        attributes = _attributes(record)
+        if not attributes and "name" not in record:
             raise UnusableRecordError("not a span")
-        return [call for span, attributes in spans if (call := span_call(span, attributes, layout))]
+        call = span_call(record, attributes, layout)
+        return [call] if call else []
 
     return parse
-
-
-def _spans(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    page = record.get("data")
-    return [*as_dicts(page)] if isinstance(page, list) else [record]
 
 
 def _is_span(span: Mapping[str, Any]) -> bool:
