@@ -54,31 +54,25 @@ def open_text(path: Path) -> Iterator[TextFile]:
 
 
 def as_text(name: str, file: IO[bytes]) -> TextFile:
-    import gzip  # slow to import, and `read TEXT` has no use for it
+    # These are slow to import, and `read TEXT` has no use for them.
+    import gzip
+
+    from charset_normalizer import from_bytes
 
     source: Any = gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
     buffered = io.BufferedReader(source, _HEAD_BYTES)
     head = buffered.peek()
-    if head.startswith(_DOCUMENTS) or not (encoding := _encoding(head)):
-        raise UnrelatedFileError(f"{name} is not text. Save it as JSONL, JSON, CSV or plain text.")
-    stream = io.TextIOWrapper(buffered, encoding, errors="replace", newline="")
-    return TextFile(name, stream, head.decode(encoding, errors="replace"))
-
-
-def _encoding(head: bytes) -> str | None:
     # Stop between characters, in UTF-16 too, since half of one would spoil the guess.
     cut = max(head.rfind(b" "), head.rfind(b"\n"))
     sample = head[: cut + cut % 2] if cut > 200 else head
-    if sample.count(0) <= len(sample) / 4 and not sample.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if sample.count(0) < len(sample) / 4 and not sample.startswith((b"\xff\xfe", b"\xfe\xff")):
         sample = _STRAY_BYTES.sub(b"", sample)
-        # Detection takes some sound UTF-8 for Windows-1252, and any with one damaged character.
-        text = sample.decode(errors="replace")
-        if 2 * text.count("\ufffd") <= len(text) - len(text.encode("ascii", "ignore")):
-            return "utf_8_sig"
-    from charset_normalizer import from_bytes
-
     found = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    return None if found is None or "\0\0" in str(found) else found.encoding
+    if found is None or "\0\0" in str(found) or head.startswith(_DOCUMENTS):
+        raise UnrelatedFileError(f"{name} is not text. Save it as JSONL, JSON, CSV or plain text.")
+    encoding = "utf_8_sig" if found.encoding == "utf_8" else found.encoding
+    stream = io.TextIOWrapper(buffered, encoding, errors="replace", newline="")
+    return TextFile(name, stream, head.decode(encoding, errors="replace"))
 
 
 def kind_of(path: Path) -> str:

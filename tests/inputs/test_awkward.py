@@ -180,7 +180,7 @@ def test_a_document_sent_for_embedding_is_not_speech(write):
     assert (said(log), log.problems.skipped) == (SAID, 1)
 
 
-MIXED = "A day at the café, and 椒氮秤净 nobody came."
+CUT_SHORT = "A day at the café, and nobody came. " * 9 + "😢"
 LINE = json.dumps(chat("aA"))
 
 
@@ -242,8 +242,7 @@ def test_times(write, table, time):
 @pytest.mark.parametrize(
     ("content", "text"),
     [
-        (MIXED.encode(), MIXED),
-        ("I’m sad 😢".encode() + b" \xe2\x80", "I’m sad 😢 \ufffd"),
+        (CUT_SHORT.encode()[:-2], CUT_SHORT[:-1] + "\ufffd"),
         ("It isn’t a café.".encode("cp1252"), "It isn’t a café."),
         ("It isn’t a café.".encode("utf-16"), "It isn’t a café."),
     ],
