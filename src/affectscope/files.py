@@ -17,6 +17,7 @@ STANDARD_INPUT = Path("-")
 _HEAD_BYTES = 1 << 20
 # Left to choose among every code page, detection misreads short Western text.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_DOCUMENTS = (b"%PDF-", b"{\\rtf")
 # A few NULs or lone surrogates do not make a log binary, nor change its encoding.
 _STRAY_BYTES = re.compile(rb"\0|\xed[\xa0-\xbf][\x80-\xbf]")
 
@@ -67,7 +68,7 @@ def as_text(name: str, file: IO[bytes]) -> TextFile:
     if sample.count(0) < len(sample) / 4 and not sample.startswith((b"\xff\xfe", b"\xfe\xff")):
         sample = _STRAY_BYTES.sub(b"", sample)
     found = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if found is None or "\0\0" in str(found):
+    if found is None or "\0\0" in str(found) or head.startswith(_DOCUMENTS):
         raise UnrelatedFileError(f"{name} is not text. Save it as JSONL, JSON, CSV or plain text.")
     encoding = "utf_8_sig" if found.encoding == "utf_8" else found.encoding
     stream = io.TextIOWrapper(buffered, encoding, errors="replace", newline="")
