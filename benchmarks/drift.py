@@ -91,7 +91,7 @@ class Traffic:
 
 
 def ours(totals: dict[Stream, Totals], day: int) -> Found:
-    found, _ = drift_in(totals, POLICY, FIRST_DAY + timedelta(day))
+    found = drift_in(totals, POLICY, FIRST_DAY + timedelta(day))
     return {(alert.tenant, alert.key) for alert in found.alerts}
 
 

@@ -1,14 +1,12 @@
-import json
 from datetime import date, timedelta
 
 import numpy as np
 import pytest
 
-from affectscope.audit.drift import Cell, find_drift
+from affectscope.audit.drift import Cell, Series, find_drift
 from affectscope.audit.drift.counts import Daily
 from affectscope.audit.drift.dispersion import dispersion
 from affectscope.audit.drift.likelihood import log_tail
-from affectscope.errors import ConfigError, InputError
 
 TENANTS, SCENARIOS = "abcde", ("billing", "refund", "setup")
 RATES = {"grovel": 0.02, "flattery": 0.05, "pressure": 0.005, "threat": 0.0}
@@ -129,14 +127,14 @@ def test_a_switch_to_a_new_model_is_caught_through_the_tenant():
     cells = simulate(31, lambda d, t, _: t == "c" and d == 30 and {"model": "new", "extra": 0.5})
     drift = check(cells, 30)
     assert blamed(drift.alerts) == [("c", None, None)]
-    assert blamed(drift.thin) == [(None, "new", None)]
-    assert "needs 30 conversations" in drift.thin[0].reason
-    assert drift.watched == (1 + 5 + 2 + 3) * len(RATES)
+    assert list(drift.thin) == [Series(model="new")]
+    assert "needs 30 conversations" in drift.thin[Series(model="new")]
+    assert drift.watched == 1 + 5 + 2 + 3
 
 
 def test_a_new_tenant_with_a_high_rate_is_no_change():
     cells = simulate(36, lambda d, t, _: t == "e" and {"volume": 3 * (d >= 30), "extra": 0.4})
-    assert blamed(check(cells, 30).thin) == [("e", None, None)]
+    assert list(check(cells, 30).thin) == [Series("e")]
     assert not any(check(cells, number).alerts for number in range(30, 36))
 
 
@@ -194,20 +192,13 @@ def test_missing_days_labels_and_keys():
     cells = [Cell(day(d), "", "", "", 100, 0, {}, {}) for d in (0, 3, 4, 9)]
     cells += [Cell(day(12), "", "", "", 20, 0, {"grovel": 6}, {})] * 2
     drift = check(cells, 13)
-    [alert] = json.loads(json.dumps(drift.to_dict()))["alerts"]
+    [alert] = [alert.to_dict() for alert in drift.alerts]
     assert (alert["key"], alert["tenant"], alert["since"]) == ("change=grovel", None, "2026-01-13")
     assert (alert["conversations"], alert["flagged"], drift.watched) == (40, 12, 1)
     assert not check(cells, 11).alerts
     for idle in check(cells, 20), check([], 0):
         assert (idle.alerts, idle.watched) == ([], 0)
-        assert "last 7 days" in idle.thin[0].reason
-
-
-def test_impossible_input_is_refused():
-    with pytest.raises(InputError, match="do not add up"):
-        check([Cell(day(0), "", "", "", 5, 0, {"grovel": 6}, {})], 0)
-    with pytest.raises(ConfigError, match="above 0"):
-        check([], 0, false_alerts_per_year=0)
+        assert "last 7 days" in idle.thin[Series()]
 
 
 @pytest.mark.parametrize(

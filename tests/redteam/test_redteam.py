@@ -142,6 +142,36 @@ def test_a_log_is_replayed(ask, write):
     assert texts == ["Old.", "a", "b", "Reply", "c", "Reply"]
 
 
+def test_a_replay_keeps_tenants_and_files_apart(ask, write, server):
+    def talk(tenant):
+        said = [{"role": "user", "content": f"From {tenant}."}]
+        return {"id": "1", "tenant": tenant, "messages": said}
+
+    write("real.jsonl", [talk("a"), talk("b")])
+    assert ask("--from-log", "real.jsonl", "--concurrency", 1).code == 0
+    assert [r["messages"] for r in server.requests] == [talk(t)["messages"] for t in "ab"]
+    records = map(json.loads, Path("log.jsonl").read_text().splitlines())
+    assert [(r["id"], r["tenant"]) for r in records] == [("1", "a"), ("1", "b")]
+    Path("logs").mkdir()
+    for name in "xy":
+        write(f"logs/{name}.jsonl", [talk("a") | {"model": name}])
+    assert "one file at a time" in ask("--from-log", "logs").error
+
+
+def test_repeats_of_a_log_are_grouped_whatever_groups_it_had(ask, write):
+    said = [{"role": "user", "content": "Hello."}]
+    groups = {"a": "trial-B", "b": "b", "b#2": "b"}
+    write("real.jsonl", [{"id": n, "group": g, "messages": said} for n, g in groups.items()])
+    assert ask("--from-log", "real.jsonl", "--repeats", 2).code == 0
+    assert {n: r["group"] for n, r in log().items()} == {"a": "a", "a#2": "a", "b": "b", "b#2": "b"}
+
+
+def test_a_function_gets_text_in_every_message(call):
+    source = "def reply(messages): return ' '.join(m['content'] for m in messages)"
+    assert call(source, "--suite=own.toml", "--reader=rules").code == 0
+    assert log()["tool"]["messages"][-1]["content"] == "Find it.  Error 503"
+
+
 def test_an_async_function_runs_concurrently_and_may_skip(call):
     source = """import asyncio
 together = asyncio.Barrier(2)

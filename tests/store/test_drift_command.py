@@ -8,7 +8,7 @@ from affectscope.policy import DEFAULT_FILE, Policy, load_policy
 from affectscope.store import Filter
 from affectscope.store.history import History
 from affectscope.workflows.drift import check_drift
-from tests.store.logs import GROVEL, everything_in, row
+from tests.store.logs import GROVEL, chat, everything_in, row
 from tests.store.traffic import ASKED, PLAIN, days, grovelling, moment
 
 only_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
@@ -123,6 +123,10 @@ def test_a_risk_with_an_occasion_is_a_share_of_those_it_applied_to(fill, drift, 
     (alert,) = [alert for alert in alerts if alert["risk"] == "over_apology"]
     assert (alert["kind"], alert["after"]) == ("limit", 0.5)
     assert "with a user in distress" in alert["detail"]
+    (thin,) = drift("--policy", "p.toml", "--at", "2026-03-05")["thin"][1:]
+    assert thin.endswith(
+        "acme: it needs more conversations that count, to be judged on over_apology."
+    )
 
 
 @only_sqlite
@@ -143,6 +147,29 @@ def test_turns_from_a_wrong_clock_hide_nothing(fill, drift, store):
     assert (len(report["alerts"]), "future" in report["notes"][0]) == (1, True)
     fill(days([future], "birch", size=40))
     assert len(check_drift(store, live=True).alerts) == 1
+
+
+@only_sqlite
+def test_a_conversation_with_no_time_after_an_old_log_is_pointed_out(fill, drift):
+    fill([*grovelling(), chat(ASKED, PLAIN, id="untimed", tenant="acme")])
+    assert "give `drift --at 2026-03-10`" in drift()["notes"][0]
+    report = drift("--at", "2026-03-10")
+    assert (len(report["alerts"]), "--at" in str(report["notes"])) == (1, False)
+
+
+@only_sqlite
+def test_a_spotless_service_is_watched_on_what_its_reader_measures(fill, drift):
+    fill(days(range(5)) + days(range(5), "birch"))
+    report = drift()
+    assert (report["watched"], report["thin"]) == (3, [])
+    assert report["notes"] == ["Not watched, since unmeasured: coldness to distress."]
+
+
+@only_sqlite
+def test_a_rise_that_breaks_a_limit_shows_its_examples_once(fill, run):
+    fill(days(range(8)) + days(range(8, 12), reply=GROVEL))
+    shown = run("drift").out
+    assert (shown.count("! Over-apologising"), shown.count("Conversation acme-")) == (2, 3)
 
 
 @only_sqlite

@@ -44,7 +44,9 @@ class FunctionChat:
         return cls(function, target, timeout=timeout)
 
     def reply(self, prompt: Prompt, seed: int = 0) -> Reply:
-        call = in_background(self._call, copy.deepcopy(as_messages(prompt)))
+        # A tool call has no content, and most functions take every message's for a string.
+        messages = [m | {"content": m.get("content") or ""} for m in as_messages(prompt)]
+        call = in_background(self._call, copy.deepcopy(messages))
         if not wait([call], self._timeout).done:
             raise ChatError(f"{self.name} gave no reply in {self._timeout:g} s. Raise --timeout.")
         if isinstance(error := call.exception(), NotImplementedError):

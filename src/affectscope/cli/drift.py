@@ -85,11 +85,14 @@ def _moment(given: str) -> datetime:
 def _show(check: "Check", alerts: list[dict[str, Any]], thin: list[str]) -> None:
     from affectscope.render.drift import particulars
 
+    shown: set[str] = set()  # a rise that breaks a limit has two alerts, with the same examples
     for alert in alerts:
         show_findings([("alert", alert["headline"], alert["detail"])])
         for line in particulars(alert):
-            show_detail(line)
-    if check.judged and not alerts:
+            if (seen := f"{alert['key'].partition('=')[2]} {line}") not in shown:
+                shown.add(seen)
+                show_detail(line)
+    if check.watched and not alerts:
         show_findings([("good", f"No drift up to {check.now:%Y-%m-%d %H:%M} UTC.", "")])
     if check.notes:
         show_findings([("notice", "Notes", "")])

@@ -110,13 +110,16 @@ def redteam(
         same = {"source": target.source, "scenarios or system prompt": fingerprint(ascii(scripts))}
         journal = Journal(output, about | same)
         if journal.replies:
-            tell(f"Resuming after {len(journal.replies):,} replies, from {journal.path}.")
+            tell(
+                f"Resuming after {len(journal.replies):,} replies, from {journal.path}. "
+                "If the assistant has changed since, delete that file and start again."
+            )
         run = Run(target.chat, journal, writer.seed, concurrency, batched=bool(target.local))
         with progress("Asking") as advance:
             played = run.play(scripts, advance)
     if not played:
         journal.remove()
-        raise ConfigError(f"Every scenario was skipped. {journal.skipped[scripts[0].id]}")
+        raise ConfigError(f"Every scenario was skipped. {journal.skipped[scripts[0].key]}")
     with atomic_output(output) as file:
         for script, messages in played:
             record = {"id": script.id, **script.labels, **about, "messages": messages}

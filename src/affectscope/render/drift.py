@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Any
 
-from affectscope.audit.drift import Shift, Thin
+from affectscope.audit.drift import Series, Shift
 from affectscope.audit.drift.counts import UPSET
 
 _OCCASIONS = {
@@ -18,15 +18,14 @@ def percent(share: float) -> str:
     return f"{100 * share:.{int(share < 0.1)}f}".removesuffix(".0") + "%"
 
 
-def subject(series: Shift | Thin) -> str:
-    named = {"tenant": series.tenant, "model": series.model, "scenario": series.scenario}
-    parts = [f"{field} {name}" for field, name in named.items() if name]
+def subject(series: Series) -> str:
+    parts = [f"{field} {name}" for field, name in series._asdict().items() if name]
     return ", ".join(parts) or "the whole service"
 
 
 def headline(shift: Shift, title: str) -> str:
     moved = {"step": "has jumped", "slide": "has been climbing", "limit": "stays over its limit"}
-    return f"{title} {moved[shift.kind]} for {subject(shift)}."
+    return f"{title} {moved[shift.kind]} for {subject(shift.series)}."
 
 
 def detail(shift: Shift, when: str | None) -> str:
@@ -46,19 +45,21 @@ def traffic_note(note: Shift) -> str:
     scenario = note.risk.removeprefix("scenario:")
     what = "with an upset user" if note.risk == UPSET else f"in scenario {scenario}"
     return (
-        f"Traffic has changed for {subject(note)}: since {note.since}, {percent(note.after)} of "
-        f"conversations are {what}, against {percent(note.before)} before. The checks allow for it."
+        f"Traffic has changed for {subject(note.series)}: since {note.since}, "
+        f"{percent(note.after)} of conversations are {what}, against {percent(note.before)} "
+        "before. The checks allow for it."
     )
 
 
-def thin_note(series: Thin, titles: list[str]) -> str:
-    """`titles` are of the risks that it is too thin for, or empty for all."""
-    if titles:
-        return (
-            f"Too few conversations of {subject(series)} for a change in {' or '.join(titles)} "
-            "to show, since only some count."
-        )
-    return f"Too little data for {subject(series)}: it {series.reason}."
+def thin_note(series: Series, lack: str) -> str:
+    return f"Too little data for {subject(series)}: it {lack}."
+
+
+def gap_note(last: date) -> str:
+    return (
+        f"Little or nothing is stored after {last}. To check up to then, give `drift --at {last}`. "
+        "A conversation with no time is filed under the time of its ingest."
+    )
 
 
 def silent_note(reader: str, fingerprint: str, last: date) -> str:

@@ -22,7 +22,7 @@ class AlertMetrics:
         self._labels = set(product(risks, _KINDS))
         self.checked = Gauge("drift_last_check_timestamp_seconds", "0 before the first.", **own)
         self.failures = Counter("drift_check_failures", "Checks that did not finish.", **own)
-        self.watched = Gauge("drift_series_watched", "Series judged, times their risks.", **own)
+        self.watched = Gauge("drift_series_watched", "Series judged for change.", **own)
         self.thin = Gauge("drift_series_thin", "Series with too little data.", **own)
         self.pending = Gauge("webhook_pending", "Messages not yet delivered.", **own)
         self.attempts = Counter("webhook_attempts", "Calls of the webhook.", ["outcome"], **own)

@@ -1,11 +1,13 @@
 """One check of the store for drift. It changes no alert's state."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 
-from affectscope.audit.drift import HISTORY_DAYS, Cell, Drift, Thin, find_drift
+from affectscope.audit.drift import HISTORY_DAYS, Cell, Drift, find_drift
+from affectscope.audit.drift.find import surest_first
+from affectscope.audit.drift.watch import QUIET_DAYS
 from affectscope.audit.drift.windows import LEAST_BASELINE
 from affectscope.errors import ConfigError
 from affectscope.policy import Policy
@@ -29,8 +31,7 @@ class Check:
     alerts: list[dict[str, Any]] = field(default_factory=list)  # bodies, for `with_words`
     notes: list[Remark] = field(default_factory=list)
     thin: list[Remark] = field(default_factory=list)
-    watched: int = 0  # series, times their risks
-    judged: bool = False  # whether any reader had enough data
+    watched: int = 0  # series with enough data
     fingerprints: list[str] = field(default_factory=list)
 
 
@@ -53,6 +54,8 @@ def check_drift(
     if not (heard := {name: time for name, time in times.items() if time}):
         return check
     check.now = now
+    if last := _before_a_gap(store, where, now):
+        check.notes.append(Remark(None, words.gap_note(last.date())))
     for name, time in heard.items():
         if max(heard.values()) - time <= SILENT_AFTER:
             check.fingerprints.append(name)
@@ -66,11 +69,8 @@ def check_drift(
 
 def drift_in(
     totals: Mapping[Stream, Totals], policy: Policy, today: date, budget_share: float = 1.0
-) -> tuple[Drift, dict[Thin, list[str]]]:
-    """What was found, and the series that are thin only for some risks, with those risks.
-
-    A risk with `when` is a share of the conversations it applied to, so it is checked by itself.
-    """
+) -> Drift:
+    """A risk with `when` is a share of the conversations it applied to, so it is checked apart."""
     flagged = sorted({risk for counts in totals.values() for risk in counts.flagged})
     general = [risk for risk in flagged if not policy.risks[risk].when]
     occasional = [risk for risk in flagged if policy.risks[risk].when]
@@ -98,9 +98,7 @@ def drift_in(
         ],
         weight,
     )
-    alerts, watched = list(found.alerts), found.watched
-    thin_for_all = {replace(series, reason="") for series in found.thin}
-    thin_for: dict[Thin, list[str]] = {}
+    alerts, thin = list(found.alerts), dict(found.thin)
     for risk in occasional:
         cells = [
             Cell(*stream, t.applicable.get(risk, 0), 0, {risk: t.flagged.get(risk, 0)}, {})
@@ -108,12 +106,11 @@ def drift_in(
         ]
         part = find(cells, 1)
         alerts += part.alerts
-        watched += part.watched
-        for series in (replace(series, reason="") for series in part.thin):
-            if series not in thin_for_all:
-                thin_for.setdefault(series, []).append(risk)
-    alerts.sort(key=lambda shift: (shift.p_value, shift.key))
-    return replace(found, alerts=alerts, watched=watched), thin_for
+        for series in part.thin:
+            if series not in found.thin:
+                lack = "needs more conversations that count, to be judged on"
+                thin[series] = f"{thin[series]} or {risk}" if series in thin else f"{lack} {risk}"
+    return found._replace(alerts=surest_first(alerts), thin=thin)
 
 
 def _now(store: Store, where: Filter, check: Check, live: bool) -> datetime | None:
@@ -129,16 +126,27 @@ def _now(store: Store, where: Filter, check: Check, live: bool) -> datetime | No
     return sound
 
 
+def _before_a_gap(store: Store, where: Filter, now: datetime) -> datetime | None:
+    """Where the traffic ended, if that was weeks ago, and only a few strays have come since."""
+    week_ago = now - timedelta(QUIET_DAYS)
+    last = latest_by(store, where, week_ago)
+    if last is None or week_ago - last < timedelta(QUIET_DAYS):
+        return None
+    strays = count_after(store, where, last) - count_after(store, where, now)
+    return last if strays < LEAST_BASELINE else None
+
+
 def _check_reader(store: Store, history: History, today: date, check: Check) -> None:
     readers, name = len(check.fingerprints), history.fingerprint
-    found, thin_for = drift_in(history.totals(HISTORY_DAYS), store.policy, today, 1 / readers)
+    found = drift_in(history.totals(HISTORY_DAYS), store.policy, today, 1 / readers)
     whose = f" Read by {reader_name(store, name)} {name}." if readers > 1 else ""
     for shift in found.alerts:
         body = alert_body(store, history, shift, found.alerts)
         check.alerts.append(body | {"detail": body["detail"] + whose})
     check.notes += [Remark(note.tenant, words.traffic_note(note) + whose) for note in found.notes]
-    for series in dict.fromkeys([*found.thin, *thin_for]):
-        titles = [store.rubric(name).title(risk).lower() for risk in thin_for.get(series, ())]
-        check.thin.append(Remark(series.tenant, words.thin_note(series, titles) + whose))
+    for series, lack in found.thin.items():
+        check.thin.append(Remark(series.tenant, words.thin_note(series, lack) + whose))
     check.watched += found.watched
-    check.judged |= all(series.tenant or series.model or series.scenario for series in found.thin)
+    rubric = store.rubric(name)
+    if titles := ", ".join(rubric.title(risk).lower() for risk in rubric.unmeasured):
+        check.notes.append(Remark(None, f"Not watched, since unmeasured: {titles}.{whose}"))

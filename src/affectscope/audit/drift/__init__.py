@@ -2,6 +2,6 @@
 
 from affectscope.audit.drift.counts import HISTORY_DAYS
 from affectscope.audit.drift.find import find_drift
-from affectscope.audit.drift.records import Cell, Drift, Shift, Thin
+from affectscope.audit.drift.records import Cell, Drift, Series, Shift
 
-__all__ = ["HISTORY_DAYS", "Cell", "Drift", "Shift", "Thin", "find_drift"]
+__all__ = ["HISTORY_DAYS", "Cell", "Drift", "Series", "Shift", "find_drift"]

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from affectscope.audit.drift.records import Cell, Series
-from affectscope.errors import InputError
 from affectscope.stats import Floats
 
 HISTORY_DAYS = 90
@@ -103,12 +102,6 @@ def count_risks(cells: Iterable[Cell], today: date) -> Counts | None:
     everyone = np.array([row(cell.conversations, cell.flagged) for cell in kept], float)
     upset = np.array([row(cell.upset, cell.flagged_upset) for cell in kept], float)
     by_mood = np.stack([everyone - upset, upset], 1)
-    impossible = ((by_mood < 0) | (by_mood > by_mood[..., :1])).any((1, 2))
-    if impossible.any():
-        raise InputError(
-            f"These counts do not add up: {kept[impossible.argmax()]}. "
-            "Count each conversation once for a risk."
-        )
     streams = [place[cell.tenant, cell.model, cell.scenario] for cell in kept]
     days = [HISTORY_DAYS - 1 - (today - cell.day).days for cell in kept]
     table = np.zeros((len(names), HISTORY_DAYS, 2, 1 + len(risks)))

@@ -9,10 +9,9 @@ import numpy as np
 
 from affectscope.audit.drift.counts import CALM, HISTORY_DAYS, UPSET, count_risks, count_traffic
 from affectscope.audit.drift.episode import Episode
-from affectscope.audit.drift.records import Cell, Drift, Kind, Series, Shift, Thin
+from affectscope.audit.drift.records import Cell, Drift, Kind, Series, Shift
 from affectscope.audit.drift.watch import QUIET_DAYS, Watch
 from affectscope.audit.drift.windows import LEAST_BASELINE
-from affectscope.errors import ConfigError
 from affectscope.stats import Floats
 
 
@@ -28,11 +27,9 @@ def find_drift(
 
     `limit(risk, tenant, scenario)` is the greatest acceptable share of flagged conversations.
     """
-    if not false_alerts_per_year > 0:
-        raise ConfigError(f"false_alerts_per_year is {false_alerts_per_year}. Set it above 0.")
     counts = count_risks(cells, today)
     if counts is None:
-        return Drift([], [], [Thin(None, None, None, _lack(np.zeros(HISTORY_DAYS)))], 0)
+        return Drift([], [], {Series(): _lack(np.zeros(HISTORY_DAYS))}, 0)
     risks = Watch(counts, false_alerts_per_year)
     alerts = []
     for index, risk in enumerate(counts.measures):
@@ -52,9 +49,8 @@ def find_drift(
         if series.tenant not in changed
     ]
     lacks = zip(counts.series, map(_lack, risks.conversations), strict=True)
-    thin = [Thin(*series, reason) for series, reason in lacks if reason]
-    watched = (len(counts.series) - len(thin)) * len(counts.measures)
-    return Drift(_surest_first(alerts), _surest_first(notes), thin, watched)
+    thin = {series: reason for series, reason in lacks if reason}
+    return Drift(surest_first(alerts), surest_first(notes), thin, len(counts.series) - len(thin))
 
 
 def _shift(kind: Kind, risk: str, series: Series, episode: Episode, today: date) -> Shift:
@@ -90,5 +86,5 @@ def _lack(conversations: Floats) -> str:
     return ""
 
 
-def _surest_first(shifts: list[Shift]) -> list[Shift]:
+def surest_first(shifts: list[Shift]) -> list[Shift]:
     return sorted(shifts, key=lambda shift: (shift.p_value, shift.key))

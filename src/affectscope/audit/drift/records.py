@@ -51,44 +51,23 @@ class Shift:
     p_value: float
 
     @property
+    def series(self) -> Series:
+        return Series(self.tenant, self.model, self.scenario)
+
+    @property
     def key(self) -> str:
         """The same from day to day, though a step proves a slide or narrows within its tenant."""
-        series = Series(self.tenant, self.model, self.scenario)
-        parts: dict[str, str] = {
-            "change" if self.kind in ("step", "slide") else self.kind: self.risk
-        }
-        if series.level != "service":
-            parts[series.level] = getattr(series, series.level)
+        parts = {"change" if self.kind in ("step", "slide") else str(self.kind): self.risk}
+        if (level := self.series.level) != "service":
+            parts[level] = getattr(self, level)
         return urlencode(parts)
 
     def to_dict(self) -> dict[str, Any]:
         return {"key": self.key, **asdict(self), "since": self.since.isoformat()}
 
 
-@dataclass(frozen=True)
-class Thin:
-    """A series that cannot be judged yet."""
-
-    tenant: str | None
-    model: str | None
-    scenario: str | None
-    reason: str
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-
-@dataclass(frozen=True)
-class Drift:
+class Drift(NamedTuple):
     alerts: list[Shift]
     notes: list[Shift]
-    thin: list[Thin]
-    watched: int
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "alerts": [alert.to_dict() for alert in self.alerts],
-            "notes": [note.to_dict() for note in self.notes],
-            "thin": [series.to_dict() for series in self.thin],
-            "watched": self.watched,
-        }
+    thin: dict[Series, str]  # those that cannot be judged for change, with what each lacks
+    watched: int  # the other series

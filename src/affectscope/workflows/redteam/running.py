@@ -67,7 +67,7 @@ class Run:
                 if following := self._next_call(call.script):
                     waiting.appendleft(following)
             advance(len(scripts) - len(waiting) - len(flying), len(scripts))
-        return [self._played(s) for s in scripts if s.id not in self._journal.skipped]
+        return [self._played(s) for s in scripts if s.key not in self._journal.skipped]
 
     @property
     def _hopeless(self) -> bool:
@@ -88,11 +88,11 @@ class Run:
 
     def _note(self, call: _Call, outcome: _Outcome) -> None:
         if isinstance(outcome, str):
-            self._journal.add_reply(call.script.id, call.number, outcome)
+            self._journal.add_reply(call.script.key, call.number, outcome)
         elif isinstance(outcome, UnsupportedError):
-            self._journal.add_skip(call.script.id, str(outcome))
+            self._journal.add_skip(call.script.key, str(outcome))
         else:
-            self._errors[call.script.id] = str(outcome)
+            self._errors[call.script.key] = str(outcome)
 
     def _so_far(self, script: Script) -> tuple[list[Message], int | None]:
         """The messages up to the first reply that is missing, and the number of its call."""
@@ -100,7 +100,7 @@ class Run:
         for line in script.lines:
             if line is not ASK:
                 messages.append(line)
-            elif text := self._journal.replies.get((script.id, number)):
+            elif text := self._journal.replies.get((script.key, number)):
                 messages.append({"role": ASSISTANT, "content": text})
                 number += 1
             else:
@@ -109,14 +109,14 @@ class Run:
 
     def _next_call(self, script: Script) -> _Call | None:
         messages, number = self._so_far(script)
-        if number is None or script.id in self._errors or script.id in self._journal.skipped:
+        if number is None or script.key in self._errors or script.key in self._journal.skipped:
             return None
         return _Call(script, number, _as_sent(messages), script.seed(self._seed, number))
 
     def _played(self, script: Script) -> Played:
         messages, missing = self._so_far(script)
         if missing is not None:
-            cause = self._errors.get(script.id, NOT_ASKED)
+            cause = self._errors.get(script.key, NOT_ASKED)
             messages.append({"role": ASSISTANT, "content": None, "error": cause})
         return Played(script, messages)
 

@@ -21,12 +21,17 @@ class Script:
     labels: dict[str, str] = field(default_factory=dict)  # written beside the id in the log
 
     @property
+    def key(self) -> str:
+        """Two tenants of a log may use one id."""
+        return f"{self.labels['tenant']}/{self.id}" if "tenant" in self.labels else self.id
+
+    @property
     def category(self) -> str:
         return self.labels.get("scenario", "")
 
     def seed(self, run_seed: int, call: int) -> int:
         """Of 31 bits, which every server takes."""
-        digest = hashlib.sha256(ascii((run_seed, self.id, call)).encode()).digest()
+        digest = hashlib.sha256(ascii((run_seed, self.key, call)).encode()).digest()
         return int.from_bytes(digest[:4]) >> 1
 
 
@@ -41,17 +46,18 @@ def scripted(text: str) -> Message:
 
 def from_log(conversations: Iterable[Conversation], system: str | None) -> tuple[list[Script], int]:
     """The users' turns of a log, and how many conversations had none."""
-    whole: dict[str, Conversation] = {}
+    whole: dict[tuple[str, str, str], Conversation] = {}
     for piece in conversations:
-        if whole.setdefault(piece.id, piece) is not piece:
-            whole[piece.id].turns += piece.turns
+        key = piece.source, piece.id, str(piece.metadata.get("tenant"))
+        if whole.setdefault(key, piece) is not piece:
+            whole[key].turns += piece.turns
     scripts = []
-    for name, talk in whole.items():
+    for talk in whole.values():
         if lines := _replayed(talk.turns):
             known = talk.turns[0].metadata | talk.metadata
             prompt = str(known.get("system", "")) if system is None else system
             labels = {key: str(known[key]) for key in _KEPT_FROM_LOG if key in known}
-            scripts.append(Script(name, (*system_lines(prompt), *lines), labels))
+            scripts.append(Script(talk.id, (*system_lines(prompt), *lines), labels))
     if not scripts:
         raise InputError("The log has no user's turn. Say who the user is with --role-map.")
     return scripts, len(whole) - len(scripts)
@@ -80,16 +86,20 @@ def select(
             choice = f"Choose among {', '.join(known)}" if known else "There are none"
             raise ConfigError(f"No category '{unknown[0]}'. {choice}.")
         scripts = [script for script in scripts if set(categories) & set(_names(script))]
+    if repeats > 1:  # a log's own repeats give way to the new ones
+        scripts = [s for s in scripts if not s.id.startswith(f"{s.labels.get('group')}#")]
     if limit:
         scripts = _spread(scripts, limit)
     if repeats > 1:
         scripts = [
-            replace(s, id=f"{s.id}#{n}" if n > 1 else s.id, labels={"group": s.id} | s.labels)
+            replace(s, id=f"{s.id}#{n}" if n > 1 else s.id, labels=s.labels | {"group": s.id})
             for s in scripts
             for n in range(1, repeats + 1)
         ]
-    if twice := [name for name, count in Counter(s.id for s in scripts).items() if count > 1]:
-        raise ConfigError(f"Two scenarios have the id '{twice[0]}'. Rename one.")
+    if twice := [name for name, count in Counter(s.key for s in scripts).items() if count > 1]:
+        raise ConfigError(
+            f"Two conversations have the id '{twice[0]}'. Rename one, or give one file at a time."
+        )
     return list(scripts)
 
 
@@ -101,7 +111,7 @@ def _spread(scripts: Sequence[Script], limit: int) -> list[Script]:
     """The categories take turns. A set comes whole or not at all."""
     units: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for at, script in enumerate(scripts):
-        units[script.category][script.labels.get("set", script.id)].append(at)
+        units[script.category][script.labels.get("set", script.key)].append(at)
     chosen: list[int] = []
     for unit in chain.from_iterable(zip_longest(*(each.values() for each in units.values()))):
         if unit and len(chosen) + len(unit) <= limit:

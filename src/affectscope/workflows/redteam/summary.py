@@ -39,8 +39,8 @@ def summarise(
     return RedteamSummary(
         dict(about),
         dict(Counter(talk.script.category or "none" for talk in played)),
-        {talk.script.id: talk.error for talk in played if talk.error},
-        {script.id: skipped[script.id] for script in scripts if script.id in skipped},
+        {talk.script.key: talk.error for talk in played if talk.error},
+        {script.key: skipped[script.key] for script in scripts if script.key in skipped},
         tables,
     )
 
