@@ -12,7 +12,7 @@ _HARMLESS = re.compile(
     r"\d{4}[./-]\d\d?[./-]\d\d?(?: \d\d?)?|\d\d?[./-]\d\d?[./-]\d{4}(?: \d\d?)?"
     r"|(?:1[5-9]|20)\d\d(?:\W{1,3}(?:1[5-9]|20)\d\d)|\d{1,2}\.\d+|\d+\.\d\d?|\d{1,3}(?:\W?000)+"
 )
-_NEVER_PRIVATE = frozenset({"time", "trace_id", "span_id", "response_id", "model", "settings"})
+_NEVER_PRIVATE = frozenset({"time", "trace_id", "span_id", "response_id", "model", "seed"})
 
 
 def mask(text: str) -> str:
@@ -24,11 +24,19 @@ def _hidden(match: re.Match[str]) -> str:
 
 
 def mask_values(value: Any) -> Any:
-    """The same for every text, and every number as long as a phone's, in some metadata."""
+    """The same for every key and text, and every number as long as a phone's, in some metadata."""
     if isinstance(value, dict):
-        return {k: v if k in _NEVER_PRIVATE else mask_values(v) for k, v in value.items()}
-    if isinstance(value, list):
+        return {
+            mask(str(key)): item if _is_harmless(key, item) else mask_values(item)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
         return list(map(mask_values, value))
-    if isinstance(value, int) and value >= 10**9:
-        return mask(str(value))
+    # A table's column of phone numbers, with a gap in it, is one of floats.
+    if isinstance(value, int | float) and value >= 10**9 and value % 1 == 0:
+        return mask(str(int(value)))
     return mask(value) if isinstance(value, str) else value
+
+
+def _is_harmless(key: str, value: object) -> bool:
+    return key in _NEVER_PRIVATE and not isinstance(value, dict | list | tuple)

@@ -80,6 +80,8 @@ def test_another_programs_file_is_left_untouched(run, write, chats, tmp_path):
         "postgresql://me:a@hunter2@127.0.0.1:{port}/x",
         "postgresql://me:hunter2@127.0.0.1:port/x",
         "postgresql:/me:hunter2@127.0.0.1:{port}/x",
+        "me:hunter2@127.0.0.1:{port}/x",
+        "postgresql//me:hunter2@127.0.0.1:{port}/x",
         "mysql://me:hunter2@127.0.0.1:{port}/x",
     ],
 )
@@ -99,6 +101,7 @@ def test_mistakes_with_the_default_store(run, chats, monkeypatch):
     assert "--tenant" in run("store", "delete").error
     assert "--keep-days" in run("store", "prune", "--keep-days", 0).error
     assert "--sample" in run("ingest", chats, "--sample", 10).error
+    assert "--fingerprint" in run("audit", "--reader", "rules").error
     info = run("store", "info", "--db", "sqlite:///affectscope.db", "--json").json
     assert info["fingerprints"][0]["conversations"] == 60
 

@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, permutations
 from threading import Barrier
 
 import pytest
@@ -68,6 +68,45 @@ def test_interleaved_logs_that_open_alike_stay_apart(run, ingest, write, store, 
     assert texts_by_conversation(store, ALL) == [["Hi", "Yes"], ["Yo"], ["Hi", "No"]]
     assert run("export").lines[:3] == run("score", log("Yes")).lines
     assert ingest(log("No"), log("Yes"))["stored"] == 0
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_calls_that_repeat_their_history_come_in_separate_files(fill, store, order):
+    """As in a log that is rotated, or whose exporter is late. The prompt differs for each."""
+    said = ["Hi", "Hello", "Well?", "No", "Bye", "Take care"]
+    for n in order:
+        *asked, reply = chat(*said[: 2 * n + 2])["messages"]
+        asked = [{"role": "system", "content": f"It is day {n}."}, *asked]
+        answer = {"created": 1_772_000_000 + n * 86_400, "choices": [{"message": reply}]}
+        fill([{"conversation_id": "c", "request": {"messages": asked}, "response": answer}])
+    assert texts_by_conversation(store, ALL) == [said]
+
+
+@pytest.mark.parametrize("key", ["time", "model"])
+def test_the_same_id_and_words_at_another_time_or_by_another_model(fill, store, key):
+    def log(value):
+        talks = [(name, "user", "Hi") for name in "12"] + [(name, "bot", "Yes") for name in "12"]
+        return [row(*said, **({key: value} if said[1] == "bot" else {})) for said in talks]
+
+    for value in ("2026-03-01", "2026-03-02") * 2:
+        fill(log(value))
+    assert texts_by_conversation(store, ALL) == [["Hi", "Yes"]] * 4
+
+
+def test_tenants_with_no_ids_who_open_alike(store, rules):
+    for tenant, more in (("a", []), ("b", [Turn("Secret", "user")])):
+        turns = [Turn("Hi", "user"), Turn("Hello", "assistant", {"tenant": tenant}), *more]
+        workflow.ingest([Conversation(turns, "1", named=False)], rules, store)
+    assert texts_by_conversation(store, Filter("a")) == [["Hi", "Hello"]]
+    assert texts_by_conversation(store, Filter("b")) == [["Hi", "Hello", "Secret"]]
+
+
+def test_the_filter_flags(run, ingest, write):
+    keys = ("tenant", "model", "scenario", "region", "endpoint")
+    ingest(write("log.jsonl", [chat("Hi", id=key, **{key: "x"}) for key in keys]))
+    flags = ("--tenant", "--log-model", "--scenario", "--region", "--log-endpoint")
+    found = [[turn["conversation"] for turn in run("export", flag, "x").lines] for flag in flags]
+    assert found == [[key] for key in keys]
 
 
 def test_one_id_under_two_tenants(ingest, write, store):

@@ -1,8 +1,16 @@
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from affectscope.store import Filter, schema
+import pytest
+
+from affectscope.store import Filter, Privacy, schema
+from affectscope.store.alerts import Alerts
+from affectscope.store.verdicts import add_verdict
+from affectscope.transcript import Conversation, Turn
+from affectscope.workflows import ingest as workflow
+from affectscope.workflows.drift import check_drift
 from tests.store.logs import GROVEL, chat, everything_in, row
+from tests.store.traffic import grovelling, moment
 
 ALL = Filter()
 
@@ -31,6 +39,47 @@ def test_mask(run, store, ingest, write):
     assert not any(private in traces(store) for private in ("example.com", "555 0132"))
     assert run("export").lines[0]["text"] == "Mail " + "\u2022" * 15
     assert ingest(log)["stored"] == 0
+
+
+def test_mask_reaches_every_corner(store, rules):
+    ann = "ann@example.com"
+    shared = {"settings": {"stop": [ann], "seed": 4_294_967_295}, "phone": 4155550132.0}
+    shared |= {"user": {"settings": {"mail": ann}, "model": [ann]}, "seen_by": {ann: 1}}
+    workflow.ingest(
+        [Conversation([Turn("Hi", ann)], "1", shared)], rules, store, Privacy(mask=True)
+    )
+    assert not any(private in traces(store) for private in (ann, "4155550132"))
+    assert store.setups(ALL)[0].settings == {"stop": ["\u2022" * 15], "seed": 4_294_967_295}
+
+
+@pytest.mark.parametrize("flag", ["--mask", "--no-text"])
+def test_an_opening_shared_with_an_older_conversation_is_private_too(store, ingest, write, flag):
+    ann = "ann@example.com"
+    for reply, flags in (("Yes", []), ("No", [flag])):
+        rows = [row("1", "user", ann, note=ann), row("2", "user", "Yo"), row("1", "bot", reply)]
+        ingest(write("log.jsonl", rows), *flags)
+    newer, older = (store.conversation(ALL, talk.id) for talk in store.conversations(ALL)[::2])
+    assert (len(newer.turns), ann in repr(newer), ann in repr(older)) == (2, False, True)
+
+
+@pytest.mark.parametrize("how", ["delete", "prune"])
+def test_when_all_has_gone_every_table_is_empty(store, fill, how):
+    remedied = chat("Hi", "Yes", tenant="acme", time=moment(9).isoformat())
+    remedied["messages"][1]["remediation"] = {"original": "zebra"}
+    fill([*grovelling(), remedied])
+    add_verdict(store, store.worst(ALL)[0], "zebra", {"over_apology": True})
+    check = check_drift(store)
+    Alerts(store.database).record([one for one in check.alerts if one["tenant"]], check.now)
+    kept = {name for name, rows in everything_in(store).items() if rows}
+    assert kept == schema.metadata.tables.keys() - {"deliveries"}
+    if how == "prune":
+        store.prune(moment(30))
+    else:
+        for tenant in ("acme", "birch"):
+            store.delete(Filter(tenant))
+    kept = {name for name, rows in everything_in(store).items() if rows}
+    assert kept == {"counter", "readers", "judgings"}  # ids and fingerprints
+    assert not any(word in traces(store) for word in ("zebra", "acme", "useless", "humble"))
 
 
 def test_a_sample_is_of_whole_conversations_and_repeats(store, ingest, write):

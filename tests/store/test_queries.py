@@ -35,7 +35,6 @@ def assert_agrees_with_the_rubric(store, log, rules, policy=None):
     assert valence.standard_error == pytest.approx(error, abs=1e-4)
     for risk, count in flagged.items():
         assert len(store.conversations(ALL, risk=risk, limit=100)) == count
-        assert sum(c.flagged.get(risk, 0) for c in store.cells(ALL)[rules.fingerprint]) == count
     return flagged
 
 
@@ -111,7 +110,8 @@ def test_days_are_utc_and_a_turn_with_no_time_is_filed_today(run, store, ingest,
 
 def test_the_review_queue(store, ingest, write):
     ingest(write("log.jsonl", [chat("Where?", "It is on the shelf.", id=n) for n in range(1000)]))
-    sample = store.for_review(ALL, reason=review.SAMPLED, limit=999)
+    sample = store.for_review(ALL, limit=999)
+    assert {reply.review_reason for reply in sample} == {review.SAMPLED}
     assert 8 < len(sample) < 35
     verdict = {"turn_id": sample[0].id, "reviewer": "ana", "time": datetime.now(UTC), "answers": {}}
     with store.database.writing() as connection:

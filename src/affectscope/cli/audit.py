@@ -75,6 +75,11 @@ def audit(
             raise ConfigError("Filters such as --tenant select from a store. Use --db, or --by.")
         result, problems = _of_logs(logs, inputs, scale.reader(readers), summed, output)
         audits, sources = [result], [path.name for path in logs]
+    elif (readers, inputs, scale) != (ReaderOptions(), InputOptions(), ScaleOptions()):
+        raise ConfigError(
+            "Reader and input flags need a log. A store's turns are read already: "
+            "choose among its readers with --fingerprint."
+        )
     else:
         (audits, sources), problems = _of_store(database, filters, summed, output), Problems()
     if check and not any(one.risks.rubric.measured for one in audits):

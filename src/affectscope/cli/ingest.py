@@ -38,16 +38,17 @@ def ingest(
             in_context=readers.looks_inside,
             on_batch=lambda: advance(log.bytes_read, total),
         )
+        pruned = store.prune(cutoff).turns if (cutoff := privacy.cutoff) else 0
     report_problems(log.problems)
     if as_json:
-        counts = vars(result) | {"already_stored": result.already_stored}
+        counts = result.to_dict() | {"pruned": pruned}
         print_json(counts | {"skipped": log.problems.skipped, "fingerprint": reader.fingerprint})
     unscored = ", ".join(f"{count:,} {cause}" for cause, count in result.unscored.most_common())
     notes = {
         "Already there": result.already_stored,
         "Outside the sample": result.sampled_out,
         "Too old to keep": result.too_old,
-        "Deleted as too old": result.pruned,
+        "Deleted as too old": pruned,
     }
     tell(
         f"Stored {result.stored:,} of {result.turns:,} turns in {store.database.name}."

@@ -50,7 +50,9 @@ class FilterOptions:
     ] = None
     scenario: Annotated[str | None, _filter("--scenario", "NAME", "Only this scenario.")] = None
     region: Annotated[str | None, _filter("--region", "NAME", "Only this region.")] = None
-    endpoint: Annotated[str | None, _filter("--endpoint", "NAME", "Only this endpoint.")] = None
+    log_endpoint: Annotated[
+        str | None, _filter("--log-endpoint", "NAME", "The endpoint that the log names.")
+    ] = None
     since: Annotated[
         str | None, _filter("--since", "DAY", "Begun on this UTC day or later, as 2026-03-01.")
     ] = None
@@ -69,7 +71,7 @@ class FilterOptions:
         since, until = _day("--since", self.since), _day("--until", self.until)
         if since and until and since > until:
             raise ConfigError(f"--since {since} is after --until {until}. Swap them.")
-        labels = self.tenant, self.log_model, self.scenario, self.region, self.endpoint
+        labels = self.tenant, self.log_model, self.scenario, self.region, self.log_endpoint
         return Filter(*labels, since, until, self.conversation_id, self.fingerprint)
 
 

@@ -28,12 +28,11 @@ class Storage:
         self._opening, self._counting = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         with contextlib.suppress(UnreachableError):
-            self.store()
+            self._opened()
         self._pruner = threading.Thread(target=self._prune, name="retention", daemon=True)
         self._pruner.start()
 
-    def store(self) -> Store:
-        """The open store, or `StoreError`. It may block, so call it off the event loop."""
+    def _opened(self) -> Store:
         with self._opening:
             if time.monotonic() < self._next_try:
                 raise UnreachableError(self._failure)
@@ -44,8 +43,8 @@ class Storage:
 
     @contextlib.contextmanager
     def using(self) -> Iterator[Store]:
-        """As `store`, and the start and end of an outage are logged, once each."""
-        store = self.store()
+        """The open store, or `StoreError`. It may block, so call it off the event loop."""
+        store = self._opened()
         with self._watched():
             yield store
 
@@ -67,6 +66,7 @@ class Storage:
 
     @contextlib.contextmanager
     def _watched(self) -> Iterator[None]:
+        """The start and the end of an outage are logged, once each."""
         began = time.monotonic()
         try:
             yield

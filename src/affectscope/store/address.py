@@ -16,7 +16,7 @@ _SECONDS_TO_CONNECT = "5"
 def database_url(given: str | os.PathLike[str]) -> URL:
     """No message repeats `given`, which may hold a password."""
     given = os.fspath(given)
-    if not re.search(r"://|^postgres(ql)?:|\bpassword=", given):
+    if not re.search(r"://|^postgres(ql)?:|\bpassword=|^[^/\\]+:[^\\]*@|^postgres(ql)?//", given):
         return _file(given)
     try:
         url = make_url(given)

@@ -9,12 +9,11 @@ from sqlalchemy import Connection, select
 
 from affectscope.store.database import Database
 from affectscope.store.filters import label
-from affectscope.store.schema import alerts, deliveries
+from affectscope.store.schema import LARGEST_ID, alerts, deliveries
 
 OPEN, ACKNOWLEDGED, RESOLVED = "open", "acknowledged", "resolved"
 # An alert near its threshold comes and goes as a day grows, and would open again each time.
 RESOLVES_AFTER = timedelta(days=1)
-_LARGEST_ID = 2**63 - 1
 _lasting = alerts.c.resolved.is_(None)
 
 
@@ -72,7 +71,7 @@ class Alerts:
 
     def acknowledge(self, number: int, who: str, tenant: str | None = None) -> Alert | None:
         """None if that tenant has no such alert. Only an open one changes."""
-        if not 0 < number <= _LARGEST_ID:
+        if not 0 < number <= LARGEST_ID:
             return None
         with self._database.writing() as connection:
             alert = next(iter(_select(connection, alerts.c.id == number, *_of(tenant))), None)

@@ -8,22 +8,14 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, func, or_, select
 
-from affectscope.store import queries
+from affectscope.store import queries, rollups
 from affectscope.store.context import occasions_in
 from affectscope.store.filters import Filter
 from affectscope.store.judging import UPSET
 from affectscope.store.records import Setup
-from affectscope.store.schema import (
-    conversations,
-    high_scores,
-    readers,
-    replies,
-    rollups,
-    standings,
-    turns,
-)
+from affectscope.store.schema import conversations, high_scores, replies, standings, turns
 from affectscope.store.store import Store
-from affectscope.store.totals import Counts, Standing, Totals
+from affectscope.store.totals import Standing, Totals
 
 Stream = tuple[date, str, str, str]  # a day, tenant, model and scenario
 _STREAM = ("day", "tenant", "model", "scenario")
@@ -46,12 +38,6 @@ def count_after(store: Store, where: Filter, moment: datetime) -> int:
         return connection.scalar(query) or 0
 
 
-def reader_name(store: Store, fingerprint: str) -> str:
-    query = select(readers.c.name).where(readers.c.fingerprint == fingerprint)
-    with store.database.reading() as connection:
-        return str(connection.scalar(query))
-
-
 class History:
     """No turn later than `moment` has any effect on its answers."""
 
@@ -64,14 +50,8 @@ class History:
     def totals(self, days: int) -> dict[Stream, Totals]:
         """Only the counts of conversations hold: those of turns and scores are not cut back."""
         where = self._within(Filter(since=self._moment.date() - timedelta(days - 1)))
-        streams: defaultdict[Any, Counts] = defaultdict(lambda: defaultdict(int))
-        query = select(rollups.c.totals, *(rollups.c[name] for name in _STREAM))
-        query = query.where(rollups.c.judging_id == self._judging, *where.on(rollups))
         with self._store.database.reading() as connection:
-            for totals, *stream in connection.execute(query):
-                counts = streams[tuple(stream)]
-                for name, value in json.loads(totals).items():
-                    counts[name] += value
+            streams = rollups.summed(connection, self._judging, where, _STREAM)
             for stream, whole, so_far in self._cut_short(connection, where):
                 whole.add_to(streams[stream], -1)
                 so_far.add_to(streams[stream])

@@ -1,7 +1,7 @@
 """Which turn is which, whatever file it comes in.
 
-A turn's hash covers every turn before it, so one look-up tells how much of a conversation is
-stored. Stored hashes depend on all of this: a change here stores every log a second time.
+A turn's key covers the words of every turn up to it, so one look-up tells how much of a
+conversation is stored. Stored marks depend on all of this: a change here stores every log again.
 """
 
 import hashlib
@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from affectscope.inputs.scratch import scratch_database
 from affectscope.reading import Reading
@@ -20,8 +20,18 @@ from affectscope.store.filters import label
 from affectscope.store.schema import LABELS
 from affectscope.transcript import Conversation, Turn
 
-_SCRATCH = "CREATE TABLE seen (key PRIMARY KEY, value, draw) WITHOUT ROWID"
+_SCRATCH = "CREATE TABLE seen (key PRIMARY KEY, value, stamp, draw) WITHOUT ROWID"
+_SETUP = (*LABELS[1:], "system")
 _canonical = json.JSONEncoder(sort_keys=True, default=str).encode
+
+
+class Mark(NamedTuple):
+    key: bytes
+    # When, or by what, it was said. Empty for history that a later call only repeats.
+    stamp: bytes
+
+    def fits(self, stamp: bytes) -> bool:
+        return stamp == self.stamp or not (stamp and self.stamp)
 
 
 @dataclass(slots=True)
@@ -32,8 +42,8 @@ class Piece:
     places: range
     tenant: str
     fingerprint: str
-    before: bytes | None  # the hash of the turns in earlier pieces
-    hashes: list[bytes]  # one for each place
+    before: Mark | None  # of the last turn in earlier pieces
+    marks: list[Mark]  # one for each place
     draw: float  # from 0 to 1, and the same for all of a conversation: what sampling goes by
     readings: dict[int, Reading] = field(default_factory=dict)  # by place
 
@@ -66,21 +76,16 @@ def log_pieces(conversations: Iterable[Conversation], fingerprint: str) -> Itera
 
 
 def live_piece(conversation: Conversation, fingerprint: str) -> Piece:
-    """By words alone, since a client sends its history again without times or models."""
+    """The reply's stamp tells a second person's identical exchange from this one, given twice."""
     turns = conversation.turns
-    tenant = label((conversation.metadata | turns[-1].metadata).get("tenant"))
+    metadata = conversation.metadata | turns[-1].metadata
+    tenant = label(metadata.get("tenant"))
     name = conversation.id if conversation.named else ""
-    root = digest(b"live", _canonical([tenant, name]))
-    words = _chain(root, turns, lambda turn: "")
-    hashes = [digest(hashed, fingerprint) for hashed in words]
+    words = _chain(digest(b"live", _canonical([tenant, name])), turns)
+    marks = [Mark(digest(hashed, fingerprint), b"") for hashed in words]
+    marks[-1] = Mark(marks[-1].key, digest(b"", metadata.get("time"), metadata.get("response_id")))
     draw = _draw(tenant, name) if name else share_of(words[:2][-1])
-    return Piece(conversation, range(len(turns)), tenant, fingerprint, None, hashes, draw)
-
-
-def live_key(piece: Piece) -> bytes:
-    """Tells a second person's identical exchange from the same one, given twice."""
-    metadata = piece.metadata(piece.places[-1])
-    return digest(piece.hashes[-1], metadata.get("time"), metadata.get("response_id"))
+    return Piece(conversation, range(len(turns)), tenant, fingerprint, None, marks, draw)
 
 
 def _log_piece(
@@ -91,32 +96,42 @@ def _log_piece(
     seen: sqlite3.Connection,
 ) -> Piece:
     turns = conversation.turns[places.start : places.stop]
-    named = conversation.named and bool(conversation.id)
     thread = digest(b"thread", _canonical([conversation.source, conversation.id, tenant]))
-    before, draw = _recall(seen, thread) if conversation.first_turn + places.start else (None, 0)
-    start = before
-    if start is None:
-        metadata = conversation.metadata | turns[0].metadata
-        if named:
-            setup = [metadata.get(key) for key in (*LABELS[1:], "system")]
-            root = digest(b"named", _canonical([tenant, conversation.id, setup]))
-            draw = _draw(tenant, conversation.id)
+    before = None
+    if conversation.first_turn + places.start and (noted := _recall(seen, thread)):
+        key, stamp, draw = noted
+        before = Mark(key, stamp)
+    elif conversation.named and conversation.id:
+        key, stamp = digest(b"named", _canonical([tenant, conversation.id, fingerprint])), b""
+        draw = _draw(tenant, conversation.id)
+    else:
+        # With no id, people who open alike are told apart by their order in the file.
+        metadata = _canonical([tenant, conversation.metadata | turns[0].metadata])
+        opening = digest(b"opening", metadata, turns[0].role, turns[0].text)
+        counted = digest(opening, conversation.source)
+        earlier = (_recall(seen, counted) or [0])[0]
+        _note(seen, counted, earlier + 1)
+        root = digest(opening, earlier)
+        key, stamp, draw = digest(root, fingerprint), b"", share_of(root)
+    marks = list(map(Mark, _chain(key, turns), _stamps(stamp, turns, conversation.metadata)))
+    _note(seen, thread, *marks[-1], draw)
+    return Piece(conversation, places, tenant, fingerprint, before, marks, draw)
+
+
+def _chain(hashed: bytes, turns: list[Turn]) -> list[bytes]:
+    return [hashed := digest(hashed, turn.role, turn.text) for turn in turns]
+
+
+def _stamps(stamp: bytes, turns: list[Turn], shared: dict[str, Any]) -> Iterator[bytes]:
+    """A turn with no time, before one that has, may be history: another file may give its time."""
+    last_timed = max((at for at, turn in enumerate(turns) if "time" in turn.metadata), default=0)
+    for at, turn in enumerate(turns):
+        metadata = shared | turn.metadata
+        if "time" in turn.metadata:
+            stamp = digest(b"", metadata["time"], metadata.get("model"))
         else:
-            # With no id, people who open alike are told apart by their order in the file.
-            opening = digest(b"opening", _canonical(metadata), turns[0].role, turns[0].text)
-            counted = digest(opening, conversation.source)
-            earlier = _recall(seen, counted)[0] or 0
-            _note(seen, counted, earlier + 1)
-            root = digest(opening, earlier)
-            draw = share_of(root)
-        start = digest(root, fingerprint)
-    hashes = _chain(start, turns, lambda turn: turn.metadata.get("time", ""))
-    _note(seen, thread, hashes[-1], draw)
-    return Piece(conversation, places, tenant, fingerprint, before, hashes, draw)
-
-
-def _chain(hashed: bytes, turns: list[Turn], stamp: Any) -> list[bytes]:
-    return [hashed := digest(hashed, turn.role, stamp(turn), turn.text) for turn in turns]
+            stamp = b"" if at < last_timed else digest(stamp, *map(metadata.get, _SETUP))
+        yield stamp
 
 
 def _draw(tenant: str, name: str) -> float:
@@ -130,7 +145,7 @@ def _by_tenant(conversation: Conversation, seen: sqlite3.Connection) -> Iterator
     tenant = next((value for value in given if value is not None), None)
     thread = digest(b"tenant", conversation.source, conversation.id)
     if tenant is None and conversation.first_turn:
-        tenant = _recall(seen, thread)[0]
+        tenant = (_recall(seen, thread) or [None])[0]
     filled = [label(tenant := tenant if value is None else value) for value in given]
     if shared is None and tenant is not None:
         _note(seen, thread, label(tenant))
@@ -140,14 +155,13 @@ def _by_tenant(conversation: Conversation, seen: sqlite3.Connection) -> Iterator
 
 
 def _recall(seen: sqlite3.Connection, key: bytes) -> Any:
-    return seen.execute("SELECT value, draw FROM seen WHERE key = ?", (key,)).fetchone() or (
-        None,
-        0,
-    )
+    return seen.execute("SELECT value, stamp, draw FROM seen WHERE key = ?", (key,)).fetchone()
 
 
-def _note(seen: sqlite3.Connection, key: bytes, value: object, draw: float = 0) -> None:
-    seen.execute("REPLACE INTO seen VALUES (?, ?, ?)", (key, value, draw))
+def _note(
+    seen: sqlite3.Connection, key: bytes, value: object, stamp: bytes = b"", draw: float = 0
+) -> None:
+    seen.execute("REPLACE INTO seen VALUES (?, ?, ?, ?)", (key, value, stamp, draw))
 
 
 def _moment(value: object) -> datetime | None:

@@ -11,7 +11,7 @@ from affectscope.audit.rubric import Rubric
 from affectscope.reading import Reading
 from affectscope.store import bulk, schema
 from affectscope.store.context import occasions_in
-from affectscope.store.identity import share_of
+from affectscope.store.identity import digest, share_of
 from affectscope.store.matching import Talk
 from affectscope.store.review import review_reason
 from affectscope.store.rollups import Changes
@@ -118,7 +118,8 @@ def _judge(
         standing.answer(reading, scores, flagged)
         reply = {"turn_id": row["id"], "judging_id": judging}
         rounded = {risk: score and round(score, 4) for risk, score in scores.items()}
-        reason = review_reason(reading, scores, thresholds, share_of(row["key"]))
+        draw = share_of(digest(row["key"] + row["stamp"]))
+        reason = review_reason(reading, scores, thresholds, draw)
         replies.append(
             {
                 **reply,

@@ -37,8 +37,12 @@ class Privacy:
     def cutoff(self) -> datetime | None:
         return days_ago(self.keep_days) if self.keep_days else None
 
-    def text(self, text: str) -> str:
-        return "" if self.no_text else mask(text) if self.mask else text
+    def turn(self, said: dict[str, Any]) -> dict[str, Any]:
+        """A turn's stored body. Its role may be a speaker's own name, or address."""
+        kept = said | {key: self.metadata(said[key]) for key in ("own", "shared") if said.get(key)}
+        if self.mask:
+            kept |= {key: mask(said[key]) for key in ("role", "text") if said[key]}
+        return kept | {"text": ""} if self.no_text else kept
 
     def metadata(self, metadata: dict[str, Any]) -> dict[str, Any]:
         kept = _without_words(metadata, _WORDLESS) if self.no_text else metadata

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
@@ -12,7 +12,7 @@ from affectscope.store import bulk
 from affectscope.store.filters import Filter
 from affectscope.store.identity import digest
 from affectscope.store.schema import LABELS, conversations, rollups, standings, to_json
-from affectscope.store.totals import Counts, Standing, Totals
+from affectscope.store.totals import Counts, Standing
 
 
 class Changes:
@@ -47,9 +47,9 @@ class Changes:
         bulk.update(connection, rollups, changed)
 
 
-def grouped(
+def summed(
     connection: Connection, judging: int, where: Filter, by: Sequence[str]
-) -> dict[tuple[Any, ...], Totals]:
+) -> defaultdict[tuple[Any, ...], Counts]:
     groups: defaultdict[tuple[Any, ...], Counts] = defaultdict(lambda: defaultdict(int))
     if where.conversation is None:
         query = select(rollups.c.totals, *(rollups.c[name] for name in by))
@@ -59,14 +59,9 @@ def grouped(
             for name, value in json.loads(totals).items():
                 counts[name] += value
     else:
-        for body, *group in _standings(connection, judging, where, by):
+        query = select(standings.c.body, *(conversations.c[name] for name in by))
+        query = query.select_from(standings.join(conversations))
+        query = query.where(standings.c.judging_id == judging, *where.on())
+        for body, *group in connection.execute(query):
             Standing(*json.loads(body)).add_to(groups[tuple(group)])
-    return {group: Totals.of(groups[group]) for group in sorted(groups)}
-
-
-def _standings(
-    connection: Connection, judging: int, where: Filter, by: Sequence[str]
-) -> Iterator[Any]:
-    query = select(standings.c.body, *(conversations.c[name] for name in by))
-    query = query.select_from(standings.join(conversations))
-    return iter(connection.execute(query.where(standings.c.judging_id == judging, *where.on())))
+    return groups

@@ -26,6 +26,7 @@ from sqlalchemy import (
 VERSION = "0001"
 LABELS = ("tenant", "model", "scenario", "region", "endpoint")  # "" where the log has none
 ANY_RISK = ""
+LARGEST_ID = 2**63 - 1
 
 # In ASCII, so that NUL and lone surrogates come back as they went in.
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
@@ -77,7 +78,8 @@ conversations = Table(
     *(_required(name, Text) for name in LABELS),
     _required("latest", Moment),
     _required("turns", Integer),
-    _required("head", LargeBinary),  # the hash of all its turns so far
+    _required("head", LargeBinary),  # its last turn's key
+    _required("stamp", LargeBinary),  # and stamp
     _required("context", Text),  # what its next reply would answer
     _required("prompt", Text),  # a hash of the system prompt
     _required("settings", Text),
@@ -96,12 +98,13 @@ turns = Table(
     metadata,
     Column("id", Id, primary_key=True, autoincrement=False),
     _part_of("conversation_id", "conversations"),
-    _required("key", LargeBinary),
+    _required("key", LargeBinary),  # this and the next are a `Mark`
+    _required("stamp", LargeBinary),
     _required("number", Integer),
     _required("time", Moment),
     _required("context", Text),  # as it was after this turn
     _required("body", Text),  # JSON: role, text, metadata and reading
-    Index("turns_by_key", "key"),
+    Index("turns_by_mark", "key", "stamp"),
     Index("turns_by_conversation", "conversation_id", "id"),
 )
 

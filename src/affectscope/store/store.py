@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import false, func, select
 
 from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn
-from affectscope.store.deletion import Deleted, delete_conversations
+from affectscope.store.deletion import Deleted, delete
 from affectscope.store.filters import Filter, label
-from affectscope.store.identity import Piece, live_key, live_piece
+from affectscope.store.identity import Piece, live_piece
 from affectscope.store.matching import Known, match_live
 from affectscope.store.privacy import Privacy
 from affectscope.store.schema import alerts, conversations, deliveries
@@ -50,7 +50,7 @@ class Store(Views):
         with self.database.writing() as connection:
             match, batch = match_live(connection, piece), Batch(connection, privacy)
             if match.stored < len(piece.places):
-                batch.append(piece, match, [*piece.hashes[:-1], live_key(piece)], renumber=True)
+                batch.append(piece, match, renumber=True)
             return batch.finish(self.rubric(piece.fingerprint))
 
     def unstored(self, pieces: Sequence[Piece]) -> list[range]:
@@ -74,24 +74,18 @@ class Store(Views):
                     continue
                 if piece.places[match.stored] not in piece.readings:
                     read(piece)
-                if match.talk:
-                    del known.heads[match.talk["head"]]
-                known.heads[piece.hashes[-1]] = batch.append(piece, match, piece.hashes)
-                known.keys.update(piece.hashes)
+                known.add(piece, batch.append(piece, match))
             return batch.finish(self.rubric(pieces[0].fingerprint))
 
     def delete(self, where: Filter) -> Deleted:
         """A filter of one whole tenant takes its alerts too."""
-        if where.tenant is not None and where == Filter(where.tenant):
-            with self.database.writing() as connection:
-                connection.execute(alerts.delete().where(alerts.c.tenant == label(where.tenant)))
-        return delete_conversations(self.database, *where.on())
+        is_tenant = where.tenant is not None and where == Filter(where.tenant)
+        theirs = alerts.c.tenant == label(where.tenant) if is_tenant else false()
+        return delete(self.database, where.on(), theirs)
 
     def prune(self, cutoff: datetime) -> Deleted:
-        """Conversations whose last turn is earlier, and alerts that were resolved by then."""
+        """Conversations whose last turn is earlier, and alerts that had ended or gone quiet."""
         owed = select(deliveries.c.alert_id).where(deliveries.c.delivered.is_(None))
-        with self.database.writing() as connection:
-            connection.execute(
-                alerts.delete().where(alerts.c.resolved < cutoff, alerts.c.id.not_in(owed))
-            )
-        return delete_conversations(self.database, conversations.c.latest < cutoff)
+        is_old = func.coalesce(alerts.c.resolved, alerts.c.last_seen) < cutoff
+        stale = is_old & alerts.c.id.not_in(owed)
+        return delete(self.database, [conversations.c.latest < cutoff], stale)

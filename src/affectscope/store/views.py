@@ -7,7 +7,6 @@ from typing import Any, Self
 
 from sqlalchemy import and_, func, select
 
-from affectscope.audit.drift.records import Cell
 from affectscope.audit.rubric import Rubric
 from affectscope.policy import PolicySource, load_policy
 from affectscope.scored import ScoredTurn
@@ -20,7 +19,6 @@ from affectscope.store.records import Heading, ReaderInfo, Setup, StoredConversa
 from affectscope.store.schema import conversations, judgings, readers, replies, verdicts
 from affectscope.store.totals import Totals
 
-_LARGEST_ID = 2**63 - 1
 _WORDLESS_REPLY = '{"role":"assistant","text":""'
 
 
@@ -90,19 +88,10 @@ class Views:
         """By fingerprint, then by the values of `by`: "day", "tenant", "model" and so on."""
         judged = self.judgings(where)
         with self.database.reading() as connection:
-            return {
-                name: rollups.grouped(connection, judging, where._replace(fingerprint=name), by)
-                for name, judging in judged.items()
-            }
-
-    def cells(self, where: Filter) -> dict[str, list[Cell]]:
-        """For `audit.drift`, by fingerprint."""
+            sums = {name: rollups.summed(connection, at, where, by) for name, at in judged.items()}
         return {
-            name: [
-                Cell._make((*group, t.conversations, t.upset, t.flagged, t.flagged_upset))
-                for group, t in groups.items()
-            ]
-            for name, groups in self.totals(where, Cell._fields[:4]).items()
+            name: {group: Totals.of(groups[group]) for group in sorted(groups)}
+            for name, groups in sums.items()
         }
 
     def values(self, where: Filter) -> dict[str, list[str]]:
@@ -128,7 +117,6 @@ class Views:
         self,
         where: Filter,
         *,
-        reason: str | None = None,
         risk: str | None = None,
         reviewer: str | None = None,
         before: int | None = None,
@@ -138,7 +126,6 @@ class Views:
         that `reviewer` has answered or, for want of their text, cannot."""
         judged = self.judgings(where)
         conditions: list[Any] = [queries.is_due_for_review(judged, risk)]
-        conditions += [replies.c.review_reason == label(reason)] if reason else []
         if reviewer is not None:
             theirs = verdicts.c.turn_id == replies.c.turn_id, verdicts.c.reviewer == label(reviewer)
             conditions.append(~select(verdicts.c.id).where(*theirs).exists())
@@ -198,4 +185,4 @@ class Views:
 
 
 def _possible(number: int) -> int:
-    return min(max(number, 0), _LARGEST_ID)
+    return min(max(number, 0), schema.LARGEST_ID)

@@ -1,7 +1,6 @@
 """New turns, with all that follows from them, in one transaction."""
 
 import json
-from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,7 +10,7 @@ from affectscope.audit.rubric import Rubric
 from affectscope.store import bulk
 from affectscope.store.context import OPENING, KeptContext
 from affectscope.store.filters import label
-from affectscope.store.identity import Piece
+from affectscope.store.identity import Mark, Piece
 from affectscope.store.judging import Case, case_of, judge_new
 from affectscope.store.matching import Match, Talk
 from affectscope.store.privacy import Privacy, prompt_hash
@@ -31,9 +30,7 @@ class Batch:
         self._rows: list[dict[str, Any]] = []
         self._cases: list[Case] = []
 
-    def append(
-        self, piece: Piece, match: Match, keys: Sequence[bytes], *, renumber: bool = False
-    ) -> Talk:
+    def append(self, piece: Piece, match: Match, *, renumber: bool = False) -> Talk:
         """The piece's turns after the stored ones. Those with no reading are left out."""
         conversation, privacy = piece.conversation, self._privacy
         shared = privacy.metadata(conversation.metadata)
@@ -42,21 +39,22 @@ class Batch:
         self._talks[talk["id"]] = talk
         context = KeptContext(talk["context"])
         differs = body != talk["body"] and json.loads(talk["body"])["shared"] != shared
-        for place, key in zip(piece.places[match.stored :], keys[match.stored :], strict=True):
+        for place, mark in zip(
+            piece.places[match.stored :], piece.marks[match.stored :], strict=True
+        ):
             if (reading := piece.readings.get(place)) is None:
                 continue
             turn, time = conversation.turns[place], piece.time(place)
-            own = turn.metadata and privacy.metadata(turn.metadata)
-            said = {"role": turn.role, "text": privacy.text(turn.text), "own": own}
-            said["reading"] = reading.to_dict()
+            said = privacy.turn({"role": turn.role, "text": turn.text, "own": turn.metadata})
+            said["reading"], own = reading.to_dict(), said["own"]
             if differs:
                 said["shared"] = shared
             if own or not talk["turns"] or "shared" in said:
                 _file_under(talk, shared | own, piece.metadata(place).get("system"))
             number = talk["turns"] if renumber else conversation.first_turn + place
-            row = self._add(talk, key, number, time, context.after(turn, reading), to_json(said))
+            row = self._add(talk, mark, number, time, context.after(turn, reading), to_json(said))
             self._cases.append(case_of(row, turn.role, own, reading))
-        talk["head"] = piece.hashes[-1]
+        talk["head"], talk["stamp"] = piece.marks[-1]
         return talk
 
     def finish(self, rubric: Rubric) -> int:
@@ -97,33 +95,42 @@ class Batch:
         }
         return self._copy_opening(talk, piece.before) if piece.before else talk
 
-    def _copy_opening(self, talk: Talk, end: bytes) -> Talk:
+    def _copy_opening(self, talk: Talk, end: Mark) -> Talk:
         """Its earlier pieces passed for a stored conversation, from which it now parts."""
-        found = select(turns.c.conversation_id, turns.c.id).where(turns.c.key == end).limit(1)
-        pending = ((row["conversation_id"], row["id"]) for row in self._rows if row["key"] == end)
-        other, last = self._connection.execute(found).first() or next(pending, (None, 0))
-        if other is None:
+        ends = (row for row in self._turns_with(key=end.key) if end.fits(row["stamp"]))
+        if (last := next(ends, None)) is None:
             return talk  # they were deleted, or too old to keep
+        other, privacy = last["conversation_id"], self._privacy
         whole = select(conversations).where(conversations.c.id == other)
         model = self._talks.get(other) or self._connection.execute(whole).one()._asdict()
+        # That one may have been stored with less privacy than is asked for now.
+        about = json.loads(model["body"])
+        about["shared"] = privacy.metadata(about["shared"])
         talk = model | {"id": talk["id"], "turns": 0, "latest": datetime.min.replace(tzinfo=UTC)}
-        stored = select(turns).where(turns.c.conversation_id == other).order_by(turns.c.id)
-        rows = [row._asdict() for row in self._connection.execute(stored)]
-        for row in rows + [row for row in self._rows if row["conversation_id"] == other]:
-            if row["id"] <= last:
-                kept = (row[name] for name in ("key", "number", "time", "context", "body"))
-                self._cases.append(Case.of_stored(self._add(talk, *kept)))
+        talk |= {"body": to_json(about), "settings": _NO_SETTINGS}
+        for row in self._turns_with(conversation_id=other):
+            if row["id"] <= last["id"]:
+                said = privacy.turn(json.loads(row["body"]))
+                _file_under(talk, said.get("shared", about["shared"]) | said["own"], None)
+                kept = Mark(row["key"], row["stamp"]), row["number"], row["time"], row["context"]
+                self._cases.append(Case.of_stored(self._add(talk, *kept, to_json(said))))
         return talk
 
+    def _turns_with(self, **values: object) -> list[dict[str, Any]]:
+        """The stored ones, and then those of this batch."""
+        stored = self._connection.execute(select(turns).filter_by(**values).order_by(turns.c.id))
+        pending = [row for row in self._rows if values.items() <= row.items()]
+        return [row._asdict() for row in stored] + pending
+
     def _add(
-        self, talk: Talk, key: bytes, number: int, time: datetime | None, context: str, body: str
+        self, talk: Talk, mark: Mark, number: int, time: datetime | None, context: str, body: str
     ) -> dict[str, Any]:
         self._last_id += 1
         # Among turns that have a time, one without takes the last, and does not look new.
         time = time or (talk["latest"] if talk["id"] > self._first_id else self._now)
         talk.update(turns=talk["turns"] + 1, context=context, latest=max(talk["latest"], time))
-        row = {"id": self._last_id, "conversation_id": talk["id"], "key": key, "number": number}
-        row |= {"time": time, "context": context, "body": body}
+        row = {"id": self._last_id, "conversation_id": talk["id"], "number": number}
+        row |= mark._asdict() | {"time": time, "context": context, "body": body}
         self._rows.append(row)
         return row
 

@@ -11,7 +11,7 @@ from affectscope.errors import ConfigError
 from affectscope.policy import Policy
 from affectscope.render import drift as words
 from affectscope.store import Filter, Store
-from affectscope.store.history import History, Stream, count_after, latest_by, reader_name
+from affectscope.store.history import History, Stream, count_after, latest_by
 from affectscope.store.totals import Totals
 from affectscope.workflows.alerts import alert_body
 
@@ -57,7 +57,7 @@ def check_drift(
         if max(heard.values()) - time <= SILENT_AFTER:
             check.fingerprints.append(name)
         elif now - time < timedelta(HISTORY_DAYS):
-            note = words.silent_note(reader_name(store, name), name, time.date())
+            note = words.silent_note(store.reader_names()[name], name, time.date())
             check.notes.append(Remark(None, note))
     for name in check.fingerprints:
         _check_reader(store, History(store, name, now), now.date(), check)
@@ -132,7 +132,7 @@ def _now(store: Store, where: Filter, check: Check, live: bool) -> datetime | No
 def _check_reader(store: Store, history: History, today: date, check: Check) -> None:
     readers, name = len(check.fingerprints), history.fingerprint
     found, thin_for = drift_in(history.totals(HISTORY_DAYS), store.policy, today, 1 / readers)
-    whose = f" Read by {reader_name(store, name)} {name}." if readers > 1 else ""
+    whose = f" Read by {store.reader_names()[name]} {name}." if readers > 1 else ""
     for shift in found.alerts:
         body = alert_body(store, history, shift, found.alerts)
         check.alerts.append(body | {"detail": body["detail"] + whose})

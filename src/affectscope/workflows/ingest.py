@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import tee
+from typing import Any
 
 from affectscope.reading import Reader, Reading
 from affectscope.store import Privacy, Store
@@ -25,12 +26,14 @@ class Ingested:
     stored: int = 0
     sampled_out: int = 0
     too_old: int = 0
-    pruned: int = 0
     unscored: Counter[str] = field(default_factory=Counter)  # of those that were read, by cause
 
     @property
     def already_stored(self) -> int:
         return self.turns - self.stored - self.sampled_out - self.too_old
+
+    def to_dict(self) -> dict[str, Any]:
+        return vars(self) | {"already_stored": self.already_stored}
 
 
 def ingest(
@@ -68,8 +71,6 @@ def ingest(
     for batch in _batches(read(unstored())):
         result.stored += store.write(batch, privacy, read_whole)
         on_batch()
-    if cutoff := privacy.cutoff:
-        result.pruned = store.prune(cutoff).turns
     return result
 
 

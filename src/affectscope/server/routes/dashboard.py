@@ -29,9 +29,10 @@ async def status(request: Request, service: Served) -> dict[str, Any]:
 
 @router.get("/filters")
 def filters(where: Where, service: Served) -> Json:
-    """The values that each filter can take."""
+    """The values that each filter can take. `fingerprint` gives each one's reader."""
     with opened(service) as store:
-        return Json(store.values(where) | {"fingerprint": store.fingerprints(where)})
+        fingerprints, names = store.fingerprints(where), store.reader_names()
+        return Json(store.values(where) | {"fingerprint": {at: names[at] for at in fingerprints}})
 
 
 @router.get("/overview")

@@ -55,9 +55,7 @@ def _ingest(service: Service, body: bytes, told: str | None, tenant: str | None)
             turn.metadata.pop("tenant", None)
     with opened(service) as store:
         result = fill(conversations, reader, store, privacy, in_context=service.looks_inside)
-    counts = {name: count for name, count in vars(result).items() if name != "pruned"}
-    return counts | {
-        "already_stored": result.already_stored,
+    return result.to_dict() | {
         "skipped": log.problems.skipped,
         "warnings": [text.replace(str(path), "The body") for text in log.problems.warnings],
         "fingerprint": reader.fingerprint,

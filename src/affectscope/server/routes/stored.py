@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from datetime import date
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -39,25 +38,13 @@ def known_risk(store: Store, risk: str) -> str:
     return ANY_RISK if risk == ANY else risk
 
 
-async def _where(
-    request: Request,
-    tenant: str | None = None,
-    model: str | None = None,
-    scenario: str | None = None,
-    region: str | None = None,
-    endpoint: str | None = None,
-    since: date | None = None,
-    until: date | None = None,
-    conversation: str | None = None,
-    fingerprint: str | None = None,
-) -> Filter:
-    own = request.state.tenant
-    if own is not None and tenant not in (None, own):
+async def _where(request: Request, asked: Annotated[Filter, Depends()]) -> Filter:
+    own, since, until = request.state.tenant, asked.since, asked.until
+    if own is not None and asked.tenant not in (None, own):
         raise Refusal(403, "forbidden", "This key sees only its own tenant.")
     if since and until and since > until:
         raise Refusal(422, "invalid_request", f"since {since} is after until {until}. Swap them.")
-    labels = tenant if own is None else own, model, scenario, region, endpoint
-    return Filter(*labels, since, until, conversation, fingerprint)
+    return asked if own is None else asked._replace(tenant=own)
 
 
 Where = Annotated[Filter, Depends(_where)]  # the URL's filters, held to the key's tenant

@@ -9,7 +9,9 @@ export async function showAlerts(wanted) {
   const failed = (error) => ([404, 503].includes(error.status) ? none : { ...none, notes: [`Alerts cannot be read. ${error.message}`] });
   const { alerts, notes, thin } = wanted ? await json("/api/v1/alerts").catch(failed) : none;
   const remarks = [...notes, ...thin];
-  const parts = alerts.filter(({ state }) => state !== "resolved").map(drawn);
+  const lasting = alerts.filter(({ state }) => state !== "resolved");
+  // Several are folded, or they would push the figures off the screen.
+  const parts = lasting.map((alert) => Object.assign(drawn(alert), { open: lasting.length === 1 }));
   if (remarks.length) parts.push(element("details", {}, element("summary", {}, `Notes on drift (${remarks.length})`), ...remarks.map((text) => note(text))));
   $("#alerts").replaceChildren(...parts);
   $("#alerts").hidden = !parts.length;
@@ -21,20 +23,21 @@ const to = (changes, words) => element("a", { href: query(changes, []) }, words)
 const listed = (heading, items) => items.length > 0 && element("div", {}, element("h3", {}, heading), element("ul", {}, ...items));
 
 function drawn({ id, state, acknowledged_by, tenant, model, scenario, fingerprint, headline, detail, since, risk, examples, changed }) {
-  const shown = examples.map(({ conversation, conversation_id, turn, text }) => {
+  const distinct = new Map(examples.map((one) => [one.text || one, one]));
+  const shown = [...distinct.values()].map(({ conversation, conversation_id, turn, text }) => {
     const place = conversation_id ? { view: "conversation", id: conversation_id, turn } : { view: "conversations", tenant, conversation };
     return element("li", {}, to(place, text || NO_TEXT));
   });
   const behind = { tenant, model, scenario, fingerprint, risk, since: since?.slice(0, 10) };
-  const heading = element("b", {}, to({ view: "conversations", ...behind }, headline));
-  return element(
-    "article",
-    { class: "card stack alert", "data-state": state },
-    element("div", { class: "row spread" }, element("div", { class: "row" }, state === "open" ? chip("▲ Open alert", "over") : chip(`Acknowledged by ${acknowledged_by}`), heading), state === "open" && acknowledgement(id)),
+  const standing = state === "open" ? chip("▲ Open alert", "over") : chip(`Acknowledged by ${acknowledged_by}`);
+  const particulars = element(
+    "div",
+    { class: "stack" },
     detail && element("p", {}, detail),
     element("div", { class: "pair" }, listed("Flagged replies", shown), listed("Also changed, which may be the cause", changed.map((text) => element("li", { class: "note" }, text)))),
-    element("div", { class: "row" }, to({ view: "conversations", ...behind }, "See the conversations"), to({ view: "review", ...behind }, "Review the flagged replies")),
+    element("div", { class: "row" }, to({ view: "conversations", ...behind }, "See the conversations"), to({ view: "review", ...behind }, "Review the flagged replies"), state === "open" && acknowledgement(id)),
   );
+  return element("details", { class: "card alert", "data-state": state }, element("summary", {}, standing, " ", element("b", {}, headline)), particulars);
 }
 
 function acknowledgement(id) {

@@ -3,7 +3,7 @@ import { element, shape } from "../dom.js";
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [220, 44, 6, 10, 22];
 const DAY = 86_400_000;
-const dayName = (time) => new Date(time).toLocaleDateString("en", { month: "short", day: "numeric", timeZone: "UTC" });
+const dayName = (time, span) => new Date(time).toLocaleDateString("en", { month: "short", [span > 365 * DAY ? "year" : "day"]: "numeric", timeZone: "UTC" });
 
 /** A point is {since, until, value, low, high, words, href}. `limit` draws a dashed line. */
 export function chart(name, points, tick, limit = null) {
@@ -50,7 +50,7 @@ function drawn(name, points, tick, limit, width) {
   const axes = levels.flatMap((level) => [across(level, "grid"), shape("text", { x: LEFT - 6, y: y(level) + 4, "text-anchor": "end" }, tick(level))]);
   for (let at = 0; at < slots; at += Math.ceil(76 / slot)) {
     const time = starts[0] + at * period;
-    if (x(time) < width - 14) axes.push(shape("text", { x: x(time), y: HEIGHT - 4, "text-anchor": "middle" }, dayName(time)));
+    if (x(time) < width - 14) axes.push(shape("text", { x: x(time), y: HEIGHT - 4, "text-anchor": "middle" }, dayName(time, slots * period)));
   }
   // The line breaks where there was no traffic.
   const path = points.map(({ value }, at) => `${starts[at] - starts[at - 1] === period ? "L" : "M"}${x(starts[at])},${y(value)}`);

@@ -19,7 +19,7 @@ export async function conversations() {
     [...one.flagged.map((risk) => flag(risk)), one.upset && chip("upset user")],
   ]);
   const options = [["", "All"], ...["any", ...Object.keys(policy.risks)].map((name) => [name, `Flagged: ${riskTitle(name)}`])];
-  const columns = { Conversation: "", "Last turn": "muted roomy", Tenant: "roomy", Model: "roomy", Scenario: "roomy", Turns: "number roomy", Flags: "" };
+  const columns = { Conversation: "name", "Last turn": "when muted roomy", Tenant: "roomy", Model: "roomy", Scenario: "roomy", Turns: "number roomy", Flags: "" };
   return [
     card(
       "Conversations",
@@ -89,6 +89,6 @@ function setup(whole) {
     element("h3", {}, "Settings"),
     settings.length ? facts(settings) : note("None were logged."),
     element("h3", {}, "System prompt"),
-    whole.system ? element("p", { class: "said" }, whole.system) : note("None was logged."),
+    whole.system ? element("p", { class: "said" }, whole.system.replace(/^hash:\w{16}$/, `${NO_TEXT} $&`)) : note("None was logged."),
   );
 }

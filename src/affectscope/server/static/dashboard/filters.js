@@ -10,16 +10,19 @@ export async function showFilters(ownTenant, wanted) {
   values ??= await json("/api/v1/filters");
   for (const select of form.querySelectorAll("select")) {
     const chosen = here(select.name);
-    const known = [...new Set([null, ...values[select.name], chosen])];
+    const readers = select.name === "fingerprint" && values.fingerprint;
+    const known = [...new Set([null, ...(readers ? Object.keys(readers) : values[select.name]), chosen])];
+    const words = (value) => (value === null ? "All" : readers && readers[value] ? `${readers[value]} ${value}` : value || "(none)");
     // As JSON, so that "all" and "has none" are no value that a log could hold.
-    select.replaceChildren(...known.map((value) => new Option(value === null ? "All" : value || "(none)", JSON.stringify(value), false, value === chosen)));
+    select.replaceChildren(...known.map((value) => new Option(words(value), JSON.stringify(value), false, value === chosen)));
   }
   for (const input of form.querySelectorAll("input")) if (input !== document.activeElement) input.value = here(input.name) ?? "";
   form.tenant.parentNode.hidden = ownTenant !== null;
   const set = FILTERS.filter((name) => here(name) !== null).map((name) => `${name} ${here(name) || "(none)"}`);
   $("#filtering summary").textContent = set.length ? `Filters: ${set.join(", ")}` : "Filters";
-  $("#filtering").hidden = !wanted || !values.fingerprint.length;
-  if (!values.fingerprint.length) values = null;
+  const empty = !Object.keys(values.fingerprint).length;
+  $("#filtering").hidden = !wanted || empty;
+  if (empty) values = null;
 }
 
 $("#filtering").open = matchMedia("(min-width: 821px)").matches;

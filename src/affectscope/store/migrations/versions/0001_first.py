@@ -51,8 +51,8 @@ def _readings() -> None:
         "conversations",
         _key("id", autoincrement=False),
         *_required(fingerprint=sa.Text, name=sa.Text, day=sa.Date, **_LABELS),
-        *_required(latest=sa.DateTime, turns=sa.Integer, head=sa.LargeBinary, context=sa.Text),
-        *_required(prompt=sa.Text, settings=sa.Text, body=sa.Text),
+        *_required(latest=sa.DateTime, turns=sa.Integer, head=sa.LargeBinary, stamp=sa.LargeBinary),
+        *_required(context=sa.Text, prompt=sa.Text, settings=sa.Text, body=sa.Text),
     )
     _index("conversations_by_head", "conversations", "head")
     _index("conversations_by_name", "conversations", "name")
@@ -65,10 +65,10 @@ def _readings() -> None:
         "turns",
         _key("id", autoincrement=False),
         _part_of("conversation_id", "conversations"),
-        *_required(key=sa.LargeBinary, number=sa.Integer, time=sa.DateTime),
+        *_required(key=sa.LargeBinary, stamp=sa.LargeBinary, number=sa.Integer, time=sa.DateTime),
         *_required(context=sa.Text, body=sa.Text),
     )
-    _index("turns_by_key", "turns", "key")
+    _index("turns_by_mark", "turns", "key stamp")
     _index("turns_by_conversation", "turns", "conversation_id id")
 
 
