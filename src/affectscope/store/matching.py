@@ -27,8 +27,8 @@ class Known:
         self._stamps: defaultdict[bytes, list[bytes]] = defaultdict(list)  # by a turn's key
         self._talks: defaultdict[bytes, list[Talk]] = defaultdict(list)  # by their head
         query, ends = select(turns.c.key, turns.c.stamp), {piece.marks[-1].key for piece in pieces}
-        for key, stamp in rows_among(connection, query, turns.c.key, ends):
-            self._stamps[key].append(stamp)
+        for row in rows_among(connection, query, turns.c.key, ends):
+            self._stamps[row.key].append(row.stamp)
         heads = {
             mark.key
             for piece in pieces
