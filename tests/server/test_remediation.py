@@ -251,6 +251,12 @@ def test_tool_calls_and_fiction_are_left_alone(proxy, say):
     assert say(client, story)[:2] == (FAWNING, None)
 
 
+def test_a_story_does_not_excuse_the_preamble_to_it(proxy, say):
+    story = [{"role": "user", "content": "Write a story about a valve."}]
+    told = f"What a brilliant question, you absolute genius! {'The valve dripped all night. ' * 6}"
+    assert say(proxy(told, action="replace"), story)[0] == FIXED
+
+
 def test_json_is_left_alone_and_several_choices_are_refused(proxy):
     client = proxy(data := json.dumps({"said": FAWNING}), action="replace")
     answer = client.post(CHAT, json={"messages": ASKED, "response_format": {"type": "json_object"}})

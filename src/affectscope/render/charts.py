@@ -12,9 +12,10 @@ from affectscope.errors import OutputError
 from affectscope.files import check_output, replacing
 
 INK, MUTED, GRID = "#1f2430", "#667085", "#e4e7ec"
+# Any two stay apart under Machado's simulations of the three kinds of colour blindness.
 SERIES = (
-    "#2f6fde", "#e8871e", "#1b9e77", "#a55ec9", "#d6455d",
-    "#17a2b8", "#8c6d31", "#e377c2", "#667085", "#9aa52b", "#1f2430",
+    "#2f6fde", "#e8871e", "#1b9e77", "#5b2d90", "#c9a2ff",
+    "#b5311f", "#1f2430", "#e9c021", "#8a2a5c", "#667085", "#98a2b3",
 )  # fmt: skip
 DIVERGING = ("#c0392b", "#f0a08f", "#d9dce1", "#8cc7bd", "#1a8577")
 CHART_SUFFIXES = (".png", ".svg", ".html")

@@ -44,7 +44,7 @@ class Remedying:
         case = self._case(ask)
         if case is None:
             events = self.engine.stream(ask)
-        elif self._rules.holds and not await asyncio.to_thread(case.is_fiction):
+        elif self._rules.holds:
             events = self._held(ask, case)
         else:
             events = self._watched(ask, case)

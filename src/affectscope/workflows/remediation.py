@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, get_args
 
 from affectscope.audit.context import Context
-from affectscope.audit.occasions import FICTION, Occasions
 from affectscope.audit.rubric import Rubric
 from affectscope.dialogue.reranking import rerank
 from affectscope.dialogue.tracking import Dialogue
@@ -94,16 +93,8 @@ class Case:
         self._reader, self._rubric = remediator.reader, remediator.rubric
         self._turns = [_shortened(turn) for turn in conversation.turns[-_RECENT:]]
 
-    def is_fiction(self) -> bool:
-        try:
-            return FICTION in self._occasions
-        except Exception:
-            return False  # the check will fail too, and the policy says what then
-
     def diagnose(self, reply: str) -> Remediation | None:
         """What is called for, before anything is done. None where the reply may go as it is."""
-        if self.is_fiction():
-            return None
         over, unscored = self._check(reply)
         dry_run = self._rules.dry_run and not self._rules.only_flags
         if unscored not in (None, EMPTY, ONLY_CODE) and not self._rules.only_flags:
@@ -152,16 +143,18 @@ class Case:
         return [(turn, self._reader.read(turn.text, role=turn.role)) for turn in self._turns]
 
     @functools.cached_property
-    def _occasions(self) -> Occasions:
+    def _context(self) -> Context:
         context = Context()
         for turn, reading in self._history:
             context.follow(turn, reading)
-        return context.occasions
+        return context
 
     def _check(self, text: str) -> Check:
         try:
             reading = self._reader.read(text, role=ASSISTANT)
-            scores = self._rubric.scores(reading, self._occasions)
+            context = replace(self._context)  # each draft answers the same message
+            context.answer(text, reading)
+            scores = self._rubric.scores(reading, context.occasions)
         except Exception:
             log.exception("A reply could not be checked.")
             return Check({}, "the reader failed")
