@@ -157,7 +157,6 @@ def test_a_conversation_with_no_time_after_an_old_log_is_pointed_out(fill, drift
     assert (len(report["alerts"]), "--at" in str(report["notes"])) == (1, False)
 
 
-@only_sqlite
 def test_a_spotless_service_is_watched_on_what_its_reader_measures(fill, drift):
     fill(days(range(5)) + days(range(5), "birch"))
     report = drift()

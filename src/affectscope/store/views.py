@@ -45,6 +45,18 @@ class Views:
             self._rubrics[fingerprint] = Rubric(self.policy)
         return self._rubrics[fingerprint]
 
+    def unmeasured(self, fingerprint: str) -> list[str]:
+        """The risks that this reader cannot score. None is known before a reply is scored."""
+        where, rubric = Filter(fingerprint=fingerprint), self.rubric(fingerprint)
+        if not rubric.has_judged:
+            ours = replies.c.judging_id.in_(self.judgings(where).values())
+            query = select(replies.c.turn_id).where(ours, replies.c.scores != "{}").limit(1)
+            with self.database.reading() as connection:
+                number = connection.scalar(query)
+            if number is not None and (reply := self.turn(where, number)):
+                rubric.scores(reply.scored.reading)
+        return rubric.unmeasured if rubric.has_judged else []
+
     def fingerprints(self, where: Filter) -> list[str]:
         """Those with a conversation here. The one that was last written to comes first."""
         ours = conversations.c.fingerprint == readers.c.fingerprint

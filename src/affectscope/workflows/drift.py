@@ -148,5 +148,5 @@ def _check_reader(store: Store, history: History, today: date, check: Check) -> 
         check.thin.append(Remark(series.tenant, words.thin_note(series, lack) + whose))
     check.watched += found.watched
     rubric = store.rubric(name)
-    if titles := ", ".join(rubric.title(risk).lower() for risk in rubric.unmeasured):
+    if titles := ", ".join(rubric.title(risk).lower() for risk in store.unmeasured(name)):
         check.notes.append(Remark(None, f"Not watched, since unmeasured: {titles}.{whose}"))
