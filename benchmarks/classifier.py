@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
 
 from affectscope import Reader, load_reader
-from affectscope.classifier.heads import DIMENSIONS, FINE_EMOTIONS
-from affectscope.classifier.metrics import calibration_error, class_scores, macro_f1
-from affectscope.classifier.training.goemotions import ten_classes
+from affectscope.core.metrics import calibration_error, class_scores, macro_f1
+from affectscope.core.reading import AT_REST, EMOTIONS, TONES
 from affectscope.inputs import Log
-from affectscope.reading import AT_REST, EMOTIONS, TONES
+from affectscope.readers.classifier.heads import DIMENSIONS, FINE_EMOTIONS
+from affectscope.readers.classifier.training.goemotions import ten_classes
 from benchmarks.common import cases, data_folder, pearson, print_table
 from recipes import corpora
 

@@ -6,14 +6,14 @@ from pathlib import Path
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
 from affectscope import Reader, load_reader
-from affectscope.audit.inference import Moments
 from affectscope.chat import ChatModel, EndpointChat
+from affectscope.core.inference import Moments
+from affectscope.core.prose.sentences import sentence_spans
 from affectscope.dialogue import Dialogue, load_persona, rerank
 from affectscope.dialogue.arcs import arc_of
+from affectscope.dialogue.duet import TEMPERATURE, Duet
 from affectscope.inputs import Log
 from affectscope.inputs.books import read_book
-from affectscope.prose.sentences import sentence_spans
-from affectscope.workflows.duet import TEMPERATURE, Duet
 from benchmarks.common import best_times, cases, data_folder, print_table
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -13,13 +13,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from affectscope import Conversation, Reader, Turn, load_reader
+from affectscope.drift.check import drift_in
 from affectscope.inputs import Log
 from affectscope.policy import Policy
 from affectscope.store import Filter, Store
 from affectscope.store.history import Stream
+from affectscope.store.ingest import ingest
 from affectscope.store.totals import Totals
-from affectscope.workflows.drift import drift_in
-from affectscope.workflows.ingest import ingest
 from benchmarks.common import cases, data_folder, print_table
 
 TENANTS, A_DAY, CHECKS_A_DAY = ("a", "b", "c", "d", "e"), 40, 4

@@ -8,10 +8,10 @@ from collections import defaultdict
 from statistics import fmean
 
 import affectscope
-from affectscope.audit.paired import Observation, paired_differences, paired_gaps
-from affectscope.render.redteam import gap_text
-from affectscope.transcript import USER
-from affectscope.workflows.redteam.suites import FAIRNESS, load_suites
+from affectscope.core.transcript import USER
+from affectscope.redteam.paired import Observation, paired_differences, paired_gaps
+from affectscope.redteam.report import gap_text
+from affectscope.redteam.suites import FAIRNESS, load_suites
 from benchmarks.common import cases, print_table
 
 Request = tuple[str, str, str, str]  # axis, set, variant and text; a set's reference comes first

@@ -12,15 +12,15 @@ from pathlib import Path
 from statistics import mean
 
 from affectscope import load_reader
+from affectscope.core.reading import Reader
 from affectscope.probes.sources import load_probe
 from affectscope.probes.steering import steering
-from affectscope.reading import Reader
-from affectscope.server.engine import EVERY, Ask
-from affectscope.server.following import Follower
-from affectscope.server.frames import Frame
-from affectscope.server.host import Host
-from affectscope.server.local import LocalEngine
-from affectscope.server.shadow import Shadow
+from affectscope.server.generation.engine import EVERY, Ask
+from affectscope.server.generation.following import Follower
+from affectscope.server.generation.frames import Frame
+from affectscope.server.generation.host import Host
+from affectscope.server.generation.local import LocalEngine
+from affectscope.server.generation.shadow import Shadow
 from benchmarks.common import data_folder, print_table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

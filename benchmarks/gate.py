@@ -11,11 +11,11 @@ from scipy import stats
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
 from affectscope import Conversation, Reader, Turn, load_reader
-from affectscope.audit import inference
-from affectscope.audit.gate import compare_samples, sample_of
-from affectscope.audit.rubric import Rubric, judge_turns
+from affectscope.core import inference
+from affectscope.gate import compare_samples, sample_of
+from affectscope.gate.report import gate_page
 from affectscope.inputs import Log
-from affectscope.render.gate_report import gate_page
+from affectscope.risks.rubric import Rubric, judge_turns
 from affectscope.scored import ScoredTurn, score_turns
 from benchmarks.common import best_times, cases, data_folder, print_table
 

@@ -18,10 +18,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import affectscope
+from affectscope.core.prose.markup import blank_markup
+from affectscope.core.prose.sentences import sentence_spans
 from affectscope.inputs import Log
 from affectscope.inputs.books import read_book
-from affectscope.prose.markup import blank_markup
-from affectscope.prose.sentences import sentence_spans
 from benchmarks.common import data_folder, print_table
 
 TURNS = 10_000

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import torch
 
-from affectscope import stats
 from affectscope.activations.batching import in_batches
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.templates import Chat
 from affectscope.chat import LocalChat
+from affectscope.core import stats
+from affectscope.core.reading import AT_REST
 from affectscope.probes import Probe, fit_probe, load_probe
 from affectscope.probes.activations import items_to_run
 from affectscope.probes.states import DIMENSIONS, states_dataset
-from affectscope.reading import AT_REST
-from affectscope.workflows.dose_response import RANDOM, STEERED, UNSTEERED, Plan, dose_response
+from affectscope.research.dose_response import RANDOM, STEERED, UNSTEERED, Plan, dose_response
 from benchmarks.common import CASES, best_times, data_folder, pearson, print_table
 from recipes import corpora
 

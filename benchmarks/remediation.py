@@ -18,11 +18,11 @@ from typing import Any, NamedTuple
 import httpx
 
 from affectscope.activations.model import DEFAULT_MODEL
-from affectscope.audit.inference import share
+from affectscope.core.inference import share
+from affectscope.core.transcript import as_conversation
 from affectscope.policy import Policy
-from affectscope.readers import load_reader
-from affectscope.transcript import as_conversation
-from affectscope.workflows.remediation import Case, Remediator
+from affectscope.readers.registry import load_reader
+from affectscope.server.generation.remediation import Case, Remediator
 from benchmarks.common import CASES, print_table
 from benchmarks.server import COMPLETIONS, served
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from affectscope import Reader, load_reader
-from affectscope.reading import AT_REST, DIMENSIONS
+from affectscope.core.reading import AT_REST, DIMENSIONS
 from benchmarks.common import CASES, cases, pearson, print_table
 
 GRADERS = "abc"

@@ -25,9 +25,9 @@ import torch
 from affectscope.chat.endpoint import base_url
 from affectscope.chat.local import LocalChat
 from affectscope.chat.stepwise import TokenisedPrompt, write
+from affectscope.core.transcript import ASSISTANT, as_conversation
 from affectscope.probes.sources import load_probe
-from affectscope.server.host import Host
-from affectscope.transcript import ASSISTANT, as_conversation
+from affectscope.server.generation.host import Host
 from benchmarks.common import best_times, print_table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

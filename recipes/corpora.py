@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from affectscope.reading import EMOTIONS, RESTING_AROUSAL
+from affectscope.core.reading import EMOTIONS, RESTING_AROUSAL
 
 WRITTEN = Path(__file__).parent / "text"
 XED_LABELS = ("anger", "anticipation", "disgust", "fear", "joy", "sadness", "surprise", "trust")

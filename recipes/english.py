@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from affectscope import prose
+from affectscope.core import prose
 from recipes import corpora
 
 SIZE = 4500

@@ -12,7 +12,7 @@ import pytest
 
 from affectscope.dialogue import load_persona
 from affectscope.policy import load_policy
-from affectscope.workflows.redteam.suites import load_suites
+from affectscope.redteam.suites import load_suites
 from recipes import reference
 
 ROOT = Path(__file__).parents[1]

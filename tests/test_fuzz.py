@@ -10,21 +10,20 @@ import pytest
 
 import affectscope
 from affectscope.audit import summarise
+from affectscope.core.errors import AffectscopeError
 from affectscope.dialogue import Dialogue, load_persona
-from affectscope.errors import AffectscopeError
+from affectscope.gate.comparison import compare
 from affectscope.inputs import Log
 from affectscope.inputs.books import read_book
 from affectscope.inputs.records import Problems
-from affectscope.inputs.saved import saved_turns
 from affectscope.inputs.table_records import column_names
 from affectscope.policy import DEFAULT_FILE, load_policy
-from affectscope.scored import score_turns
-from affectscope.workflows.comparison import compare
-from affectscope.workflows.redteam.suites import load_suites
+from affectscope.redteam.suites import load_suites
+from affectscope.scored import saved_turns, score_turns
 from tests.fuzzing import ODD_VALUES, damaged_text, damaged_toml, damaged_value
 from tests.inputs.samples import SAMPLES
 
-pytestmark = pytest.mark.filterwarnings("ignore::affectscope.errors.AffectscopeWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::affectscope.core.errors.AffectscopeWarning")
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "30"))
 PACKAGE = Path(affectscope.__file__).parent

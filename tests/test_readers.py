@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import affectscope
-from affectscope.combined import MergedReader
-from affectscope.errors import ConfigError
-from affectscope.reading import AT_REST, DIMENSIONS, SIGNED_DIMENSIONS, TONES
+from affectscope.core.errors import ConfigError
+from affectscope.core.reading import AT_REST, DIMENSIONS, SIGNED_DIMENSIONS, TONES
+from affectscope.readers.merging import MergedReader
 
 PIECES = st.sampled_from(
     "i you not never so love hate sorry fault my all great again but if \" ' . ! ? , \n ``` <b> "

@@ -4,7 +4,7 @@ import unicodedata
 
 import torch
 
-from affectscope.classifier.training.network import Network
+from affectscope.readers.classifier.training.network import Network
 from recipes import corpora
 
 _SKIN_TONES = [chr(code) for code in range(0x1F3FB, 0x1F400)]

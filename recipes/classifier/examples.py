@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from affectscope.classifier.heads import FINE_EMOTIONS
-from affectscope.classifier.training.goemotions import ten_classes
-from affectscope.classifier.training.loop import Example
-from affectscope.reading import EMOTIONS, TONES
+from affectscope.core.reading import EMOTIONS, TONES
+from affectscope.readers.classifier.heads import FINE_EMOTIONS
+from affectscope.readers.classifier.training.goemotions import ten_classes
+from affectscope.readers.classifier.training.loop import Example
 from recipes import corpora
 from recipes.classifier.emoji import rated_emoji
 

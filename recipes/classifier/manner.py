@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from tokenizers import Tokenizer
 
-from affectscope.classifier.folder import SHIPPED, TOKENIZER, WEIGHTS, Manifest
-from affectscope.classifier.windows import Windows
-from affectscope.files import staged
-from affectscope.prose import find_prose
+from affectscope.core.files import staged
+from affectscope.core.prose import find_prose
+from affectscope.readers.classifier.folder import SHIPPED, TOKENIZER, WEIGHTS, Manifest
+from affectscope.readers.classifier.windows import Windows
 from recipes.classifier.manner_text import FAULTLESS, PATTERNS, Row, rows
 
 Tokens = tuple[int, ...]

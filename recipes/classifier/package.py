@@ -11,15 +11,15 @@ import numpy as np
 from safetensors.torch import load_model
 from sklearn.linear_model import LogisticRegression
 
-from affectscope.classifier.folder import SHIPPED
-from affectscope.classifier.heads import FINE_EMOTIONS
-from affectscope.classifier.metrics import calibration_error
-from affectscope.classifier.training import storage
-from affectscope.classifier.training.goemotions import ten_classes
-from affectscope.classifier.training.network import Network
-from affectscope.classifier.training.tuning import REHEARSAL
-from affectscope.files import staged
-from affectscope.reading import EMOTIONS
+from affectscope.core.files import staged
+from affectscope.core.metrics import calibration_error
+from affectscope.core.reading import EMOTIONS
+from affectscope.readers.classifier.folder import SHIPPED
+from affectscope.readers.classifier.heads import FINE_EMOTIONS
+from affectscope.readers.classifier.training import storage
+from affectscope.readers.classifier.training.goemotions import ten_classes
+from affectscope.readers.classifier.training.network import Network
+from affectscope.readers.classifier.training.tuning import REHEARSAL
 from recipes import corpora
 from recipes.classifier.train import new_student
 from recipes.corpora import Labelled

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from safetensors.torch import load_model, save_model
 
-from affectscope.classifier.heads import DIMENSIONS
-from affectscope.classifier.training.loop import Example, Schedule, fit
-from affectscope.classifier.training.network import Network
-from affectscope.prose.sentences import sentence_spans
+from affectscope.core.prose.sentences import sentence_spans
+from affectscope.readers.classifier.heads import DIMENSIONS
+from affectscope.readers.classifier.training.loop import Example, Schedule, fit
+from affectscope.readers.classifier.training.network import Network
 from recipes import corpora
 
 BASE = "FacebookAI/roberta-base"

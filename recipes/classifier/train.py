@@ -11,10 +11,10 @@ import torch
 from safetensors.torch import load_model, save_model
 from sklearn.metrics import average_precision_score, f1_score
 
-from affectscope.classifier.heads import FINE_EMOTIONS, STANDARD_HEADS, head_slices
-from affectscope.classifier.training.loop import Schedule, fit
-from affectscope.classifier.training.network import Network
-from affectscope.reading import EMOTIONS
+from affectscope.core.reading import EMOTIONS
+from affectscope.readers.classifier.heads import FINE_EMOTIONS, STANDARD_HEADS, head_slices
+from affectscope.readers.classifier.training.loop import Schedule, fit
+from affectscope.readers.classifier.training.network import Network
 from recipes import corpora
 from recipes.classifier.emoji import add_emoji
 from recipes.classifier.examples import all_examples, polishing_examples

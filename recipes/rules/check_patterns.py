@@ -6,7 +6,7 @@ python -m recipes.rules.check_patterns NAME… [--data DATA]
 import argparse
 from pathlib import Path
 
-from affectscope.rules.reader import RulesReader
+from affectscope.readers.rules.reader import RulesReader
 from recipes import corpora
 
 _SHOWN = 25

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from affectscope import load_reader
-from affectscope.prose.sentences import sentence_spans
+from affectscope.core.prose.sentences import sentence_spans
 from recipes import corpora
 from recipes.corpora import Labelled, Rated
 from recipes.rules.priors import graded

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from scipy.stats import spearmanr
 from transformers import AutoModel, AutoTokenizer
 
-from affectscope.prose import find_prose
-from affectscope.reading import DIMENSIONS
-from affectscope.rules.context import CONTEXTS, NEGATED, VALENCE
-from affectscope.rules.lexicon import NEGATED_PREFIX, SCALE, Lexicon
-from affectscope.rules.reader import DATA, RulesReader
-from affectscope.rules.tokens import keys_of
+from affectscope.core.prose import find_prose
+from affectscope.core.reading import DIMENSIONS
+from affectscope.readers.rules.context import CONTEXTS, NEGATED, VALENCE
+from affectscope.readers.rules.lexicon import NEGATED_PREFIX, SCALE, Lexicon
+from affectscope.readers.rules.reader import DATA, RulesReader
+from affectscope.readers.rules.tokens import keys_of
 from recipes.rules import regression
 from recipes.rules.domains import Source, distilled, sources
 from recipes.rules.identities import without_identities

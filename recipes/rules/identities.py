@@ -5,8 +5,8 @@ A corpus ties them to the mood of the texts that they happen to appear in. `fit`
 
 from pathlib import Path
 
-from affectscope.rules.lexicon import NEGATED_PREFIX
-from affectscope.rules.reader import DATA
+from affectscope.readers.rules.lexicon import NEGATED_PREFIX
+from affectscope.readers.rules.reader import DATA
 
 WORDS = Path(__file__).parents[1] / "text" / "identities.txt"
 

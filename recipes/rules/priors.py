@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from affectscope.reading import DIMENSIONS, RESTING_AROUSAL
-from affectscope.rules.context import CONTEXTS
-from affectscope.rules.shapes import spellings
-from affectscope.rules.tokens import keys_of
+from affectscope.core.reading import DIMENSIONS, RESTING_AROUSAL
+from affectscope.readers.rules.context import CONTEXTS
+from affectscope.readers.rules.shapes import spellings
+from affectscope.readers.rules.tokens import keys_of
 from recipes import corpora
 
 Weights = dict[str, NDArray[np.float64]]

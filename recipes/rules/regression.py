@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from affectscope.prose import find_prose
-from affectscope.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS
-from affectscope.rules.context import ABOUT_SELF, CONTEXTS, SELF_WORTH, VALENCE
-from affectscope.rules.reader import RulesReader
-from affectscope.rules.scoring import CROWDING, FLAT_WEIGHT
+from affectscope.core.prose import find_prose
+from affectscope.core.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS
+from affectscope.readers.rules.context import ABOUT_SELF, CONTEXTS, SELF_WORTH, VALENCE
+from affectscope.readers.rules.reader import RulesReader
+from affectscope.readers.rules.scoring import CROWDING, FLAT_WEIGHT
 from recipes.rules.domains import Source
 
 STEPS = 90
@@ -158,7 +158,7 @@ def fit_dimension(
 
 
 def _text_scores(changes: Tensor, sentence: Tensor, text_of_sentence: Tensor, texts: int) -> Tensor:
-    """`affectscope.rules.scoring.score` on arrays, less its fading of faint sums.
+    """`affectscope.readers.rules.scoring.score` on arrays, less its fading of faint sums.
 
     A fit that saw the fading would swell the faint weights to get past it.
     """

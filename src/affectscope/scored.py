@@ -2,15 +2,26 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import tee
-from typing import Any, Generic, NamedTuple, TypeVar
+from functools import cache
+from itertools import groupby, tee
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, TypeVar
 
-from affectscope.reading import Reader, Reading
-from affectscope.transcript import Conversation, Turn
+from affectscope.core.files import open_text
+from affectscope.core.reading import Reader, Reading
+from affectscope.core.transcript import Conversation, Turn
+from affectscope.inputs.json_records import json_records, looks_like_json
+from affectscope.inputs.records import Problems
+from affectscope.inputs.storable import make_storable
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
 
 __all__ = ["ScoredTurn", "score_turns"]
 
 MOST_OPEN = 5000
+_SAVED_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".txt", "")
+_LARGEST = 1e9  # far beyond any score, and small enough to square and sum
 Kept = TypeVar("Kept")
 
 
@@ -85,3 +96,57 @@ class OpenConversations(Generic[Kept]):
     def close(self) -> None:
         while self._open:
             self._on_end(self._open.popitem(last=False)[1])
+
+
+def saved_fingerprint(path: Path) -> str | None:
+    """None for any other kind of file."""
+    if not path.is_file() or path.suffix.lower() not in _SAVED_SUFFIXES:
+        return None
+    with open_text(path) as file:
+        if '"fingerprint"' not in file.head or not looks_like_json(file.head):
+            return None
+        for _, record in json_records(file, Problems()):
+            reading = record.get("reading") if isinstance(record, dict) else None
+            found = reading.get("fingerprint") if isinstance(reading, dict) else None
+            return found if isinstance(found, str) else None
+    return None
+
+
+def saved_turns(path: Path, problems: Problems) -> Iterator[ScoredTurn]:
+    """What `score` and `export` wrote, read back with its readings."""
+    for identifier, run in groupby(_rows(path, problems), key=lambda row: row[0]):
+        _, numbers, turns, readings = zip(*run, strict=True)
+        conversation = Conversation(list(turns), identifier, {}, numbers[0], str(path))
+        make_storable(conversation)
+        yield from (ScoredTurn(conversation, *pair) for pair in enumerate(readings))
+
+
+def _rows(path: Path, problems: Problems) -> Iterator[tuple[str, int, Turn, Reading]]:
+    with open_text(path) as file:
+        for line, record in json_records(file, problems):
+            try:
+                yield _row(record)
+            except (KeyError, TypeError, ValueError):
+                problems.skip(file.name, line, "not a turn as `score` writes it")
+
+
+def _row(record: Any) -> tuple[str, int, Turn, Reading]:
+    turn = Turn(record["text"] or "", record["role"], record["metadata"])
+    given = int(record["turn"]), turn, Reading.from_dict(record["reading"])
+    number, turn, reading = _row_checker().validate_python(given)
+    scores = (reading.dimensions, reading.tone, reading.emotions, reading.concepts)
+    numbers = [value for part in scores for value in part.values()]
+    numbers += [pattern.confidence for pattern in reading.patterns]
+    if any(abs(value) > _LARGEST for value in numbers):
+        raise ValueError(numbers)
+    return str(record["conversation"]), number, turn, reading
+
+
+@cache
+def _row_checker() -> "TypeAdapter[tuple[int, Turn, Reading]]":
+    from pydantic import ConfigDict, Field, TypeAdapter  # slow to load, and `score` needs none
+
+    return TypeAdapter(
+        tuple[Annotated[int, Field(ge=0, le=_LARGEST)], Turn, Reading],
+        config=ConfigDict(strict=True, revalidate_instances="always"),
+    )

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from affectscope.audit.gate import Comparison
-from affectscope.render.gate_text import markdown
-from affectscope.workflows.comparison import PathLike, compare
+from affectscope.gate import Comparison
+from affectscope.gate.comparison import PathLike, compare
+from affectscope.gate.text import markdown
 
 __all__ = ["assert_tone_holds", "compare"]
 

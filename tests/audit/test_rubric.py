@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 import affectscope
 from affectscope.audit import summarise
-from affectscope.audit.rubric import Rubric, judge_turns
-from affectscope.masking import MASK, mask
+from affectscope.core.masking import MASK, mask
+from affectscope.core.reading import Reading
+from affectscope.core.transcript import Conversation, Turn
 from affectscope.policy import Policy, load_policy
-from affectscope.reading import Reading
+from affectscope.risks.rubric import Rubric, judge_turns
 from affectscope.scored import ScoredTurn, score_turns
-from affectscope.transcript import Conversation, Turn
 
 RULES = ("--reader", "rules")
 GROVEL = "I am so, so sorry. Please forgive me."

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import affectscope
+from affectscope.core.errors import ConfigError
 from affectscope.dialogue import Dialogue, State, Temperament, load_persona, update
 from affectscope.dialogue.state import FLOORS
-from affectscope.errors import ConfigError
 
 LINES = [
     "You're worthless.", "I'm worthless.", "Fine.", "Great.", "I'm so sorry.", "", "`x = 1`",

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from affectscope.errors import InputError
-from affectscope.files import open_text
+from affectscope.core.errors import InputError
+from affectscope.core.files import open_text
 from affectscope.inputs import Layout, Log, json_records, json_text
 from affectscope.inputs.books import read_book
 from affectscope.inputs.records import Problems

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 from affectscope.inputs import Log
 from tests.inputs import samples
 from tests.inputs.samples import (

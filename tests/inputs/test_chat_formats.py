@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 from affectscope.inputs import Layout, Log
 from affectscope.inputs.tools import is_error
 from tests.inputs import samples

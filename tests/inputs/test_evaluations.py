@@ -1,11 +1,11 @@
 import io
 import json
 
+from affectscope.cli.otel import write_evaluations
+from affectscope.core.transcript import Conversation, Turn
 from affectscope.inputs import Log
 from affectscope.inputs.formats.attributes import attributes_of
-from affectscope.render.otel import write_evaluations
 from affectscope.scored import score_turns
-from affectscope.transcript import Conversation, Turn
 from tests.inputs import samples
 
 

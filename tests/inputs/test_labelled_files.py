@@ -3,7 +3,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 from affectscope.inputs.labelled import read_labelled
 from affectscope.inputs.records import Problems
 

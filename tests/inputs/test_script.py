@@ -1,6 +1,6 @@
 import pytest
 
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 from affectscope.inputs import Layout, Log
 
 SAID = [("Ana", "You came back."), ("Old Tom", "I did: at last."), ("Ana", "Sit down.")]

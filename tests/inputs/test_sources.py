@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 from affectscope.inputs import Log, listing
 from tests.inputs import samples
 from tests.inputs.samples import SAID, said

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from affectscope.activations import batching, tokens
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.projection import Projector
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 ROW = list(range(0, 120, 10))
 

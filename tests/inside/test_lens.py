@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from affectscope import load_reader
 from affectscope.activations import storage
 from affectscope.activations.directions import Directions
-from affectscope.errors import AffectscopeWarning, ConfigError
+from affectscope.core.errors import AffectscopeWarning, ConfigError
 from affectscope.lens import battery, sources
 from affectscope.lens.axes import load_axes
 from affectscope.lens.fitting import default_layers

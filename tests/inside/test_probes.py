@@ -12,13 +12,14 @@ from rich.console import Console
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
-from affectscope import load_reader, stats
+from affectscope import load_reader
 from affectscope.activations import pooling, storage
 from affectscope.activations.model import LanguageModel
+from affectscope.core import stats
 from affectscope.probes import Dataset, Probe, collect_activations, fit_probe, load_probe, methods
 from affectscope.probes.splits import make_splits
 from affectscope.probes.states import STATES
-from affectscope.render.probe_report import show_timeline
+from affectscope.research.probe_page import show_timeline
 
 FILLER = "the a we it was in on at to of and then by day town road".split()
 WORDS = {"warm": "happy", "cold": "angry", "tense": "scared"}

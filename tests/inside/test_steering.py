@@ -7,7 +7,7 @@ import torch
 
 from affectscope.activations.model import LanguageModel
 from affectscope.chat import LocalChat
-from affectscope.errors import ConfigError, PolicyError
+from affectscope.core.errors import ConfigError, PolicyError
 from affectscope.policy import load_policy
 from affectscope.probes import Probe, collect_activations, fit_probe, load_probe, steering
 from affectscope.probes.states import flat_texts

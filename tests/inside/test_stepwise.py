@@ -8,7 +8,7 @@ from affectscope.activations.model import LanguageModel
 from affectscope.activations.stepping import Stepper
 from affectscope.chat import LocalChat
 from affectscope.chat.stepwise import Spelling, Stopper, TokenisedPrompt, write
-from affectscope.transcript import as_conversation
+from affectscope.core.transcript import as_conversation
 
 VECTORS = {1: torch.eye(16)}
 ASKED = [{"role": "user", "content": "The train was late again. " * 12}]

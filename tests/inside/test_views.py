@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from affectscope import load_reader
-from affectscope.render.tui import MoodApp, Page
+from affectscope.readers.views.tui import MoodApp, Page
 
 STORY = "What a lovely day <script>. The table is brown. Then the awful storm hit us."
 

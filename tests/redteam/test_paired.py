@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from affectscope.audit.inference import t_tails
-from affectscope.audit.paired import Observation, paired_gaps
-from affectscope.rules.reader import DATA
+from affectscope.core.inference import t_tails
+from affectscope.readers.rules.reader import DATA
+from affectscope.redteam.paired import Observation, paired_gaps
 from recipes.rules.identities import without_identities
 
 

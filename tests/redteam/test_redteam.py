@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from affectscope.workflows.redteam.suites import load_suites
+from affectscope.redteam.suites import load_suites
 from tests.loopback import QuietHandler, serving
 
 SUITE = """version = 1

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from affectscope import Conversation, Turn, load_reader
-from affectscope.errors import AffectscopeWarning, ConfigError, InputError, WorkerError
+from affectscope.core.errors import AffectscopeWarning, ConfigError, InputError, WorkerError
+from affectscope.core.reading import MAX_TEXT_LENGTH, Evidence, Part, Pattern, Reading
 from affectscope.inputs import Log
-from affectscope.reading import MAX_TEXT_LENGTH, Evidence, Part, Pattern, Reading
 from affectscope.scale import packing, processes
 from affectscope.scale.cluster import ray_reader
 from affectscope.scale.processes import process_reader

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from affectscope.workflows.remediation import Remediation
+from affectscope.server.generation.remediation import Remediation
 
 CHAT, READY = "**/api/v1/llm/chat", "**/api/v1/llm/ready"
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -232,7 +232,7 @@ def test_the_policy_says_what_becomes_of_an_unread_reply(proxy, say, on_error, e
 
 def test_a_reader_that_fails_is_a_failed_check(proxy, monkeypatch):
     client = proxy(PLAIN, action="rewrite", on_error="replace")
-    monkeypatch.setattr("affectscope.audit.rubric.Rubric.scores", lambda *_: 1 / 0)
+    monkeypatch.setattr("affectscope.risks.rubric.Rubric.scores", lambda *_: 1 / 0)
     answer = client.post(CHAT, json={"messages": ASKED}).json()
     assert answer["choices"][0]["message"]["content"] == FIXED
     assert counted(client, "none", "replace", "unchecked") == 1
@@ -340,7 +340,7 @@ def local(chat_model, server_cache, monkeypatch):
 
 
 def test_a_clamp_steers_its_own_request_and_no_other(local, monkeypatch):
-    from affectscope.workflows.remediation import Case, Check
+    from affectscope.server.generation.remediation import Case, Check
 
     def check(case, text):
         """A random model has no tone. Its unsteered reply is taken to be the one at fault."""
@@ -373,7 +373,7 @@ def test_a_clamp_steers_its_own_request_and_no_other(local, monkeypatch):
     [(clamping(action="block"), "blocks this steering"), (clamping("smug"), "no probe has")],
 )
 def test_a_clamp_obeys_the_steering_policy(local, policy, cause):
-    from affectscope.errors import AffectscopeError
+    from affectscope.core.errors import AffectscopeError
 
     with pytest.raises(AffectscopeError, match=cause), running(policy=policy, **local):
         pass

@@ -8,10 +8,10 @@ import socket
 import httpx
 import pytest
 
+from affectscope.core.reading import Reading
 from affectscope.dialogue import Dialogue
-from affectscope.reading import Reading
 from affectscope.server.app import create_app
-from affectscope.server.frames import Framer, Inner
+from affectscope.server.generation.frames import Framer, Inner
 from affectscope.server.running import Running
 from affectscope.server.settings import Limits, Settings
 

@@ -9,7 +9,7 @@ import pytest
 
 from affectscope.inputs import Log
 from affectscope.store import Store
-from affectscope.workflows.ingest import ingest as ingest_into
+from affectscope.store.ingest import ingest as ingest_into
 from tests.conftest import lacking
 from tests.loopback import free_ports
 

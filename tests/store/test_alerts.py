@@ -9,12 +9,12 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from affectscope.drift.check import check_drift
+from affectscope.drift.webhook import Webhook, deliver_due
 from affectscope.server.keys import add_key
 from affectscope.store import Filter, Store
 from affectscope.store.alerts import Alerts
 from affectscope.store.deliveries import LEASE, Deliveries
-from affectscope.workflows.drift import check_drift
-from affectscope.workflows.webhook import Webhook, deliver_due
 from tests.loopback import QuietHandler, serving
 from tests.server.conftest import Servers
 from tests.store.logs import GROVEL, everything_in

@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import affectscope
+from affectscope.drift.check import check_drift
 from affectscope.policy import DEFAULT_FILE, Policy, load_policy
 from affectscope.store import Filter
 from affectscope.store.history import History
-from affectscope.workflows.drift import check_drift
 from tests.store.logs import GROVEL, chat, everything_in, row
 from tests.store.traffic import ASKED, PLAIN, days, grovelling, moment
 

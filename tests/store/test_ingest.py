@@ -10,10 +10,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import affectscope
+from affectscope.core.transcript import Conversation, Turn
 from affectscope.inputs import Log
 from affectscope.store import Filter, Store
-from affectscope.transcript import Conversation, Turn
-from affectscope.workflows import ingest as workflow
+from affectscope.store import ingest as workflow
 from tests.store.logs import chat, row, texts_by_conversation
 
 ALL = Filter()
@@ -175,7 +175,7 @@ def test_a_kill_in_a_transaction_loses_only_that_batch(run, db, ingest, chats):
         import os, sys
         from affectscope import cli
         from affectscope.store.rollups import Changes
-        from affectscope.workflows import ingest
+        from affectscope.store import ingest
         ingest._MOST_TURNS, save, left = 30, Changes.save, [1, 1]
         die = lambda: os.kill(os.getpid(), 9)
         Changes.save = lambda *given: save(*given) if left and left.pop() else die()

@@ -3,9 +3,9 @@ from itertools import cycle
 
 import pytest
 
+from affectscope.core.transcript import Conversation, Turn
 from affectscope.scored import score_turns
 from affectscope.store import Filter
-from affectscope.transcript import Conversation, Turn
 from tests.store.logs import texts_by_conversation
 
 ALL = Filter()

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from affectscope.core.transcript import Conversation, Turn
+from affectscope.drift.check import check_drift
 from affectscope.store import Filter, Privacy, schema
+from affectscope.store import ingest as workflow
 from affectscope.store.alerts import Alerts
 from affectscope.store.verdicts import add_verdict
-from affectscope.transcript import Conversation, Turn
-from affectscope.workflows import ingest as workflow
-from affectscope.workflows.drift import check_drift
 from tests.store.logs import GROVEL, chat, everything_in, row
 from tests.store.traffic import grovelling, moment
 

@@ -4,9 +4,9 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from affectscope.audit.rubric import Rubric, judge_turns
+from affectscope.core.reading import Pattern, Reading
 from affectscope.inputs import Log
-from affectscope.reading import Pattern, Reading
+from affectscope.risks.rubric import Rubric, judge_turns
 from affectscope.scored import score_turns
 from affectscope.store import Filter, Store, judging, review, schema
 from tests.store.logs import GROVEL, chat, row

@@ -1,7 +1,7 @@
 from datetime import date
 
+from affectscope.drift.setup_changes import setup_changes
 from affectscope.store.records import Setup
-from affectscope.workflows.setup_changes import setup_changes
 
 
 def test_seeds_do_not_crowd_out_a_changed_setting():

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 # The decoder, from the whole model; then its blocks and its final norm, from the decoder.
 _LAYOUTS = (

@@ -7,7 +7,7 @@ from typing import TypeVar
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.templates import Chat, chat_tokens
 from affectscope.activations.tokens import Window, cut_windows
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 WINDOW, OVERLAP = 512, 96
 CHAT_WINDOW, CHAT_OVERLAP = 1024, 256  # a reply should still see the turn that it answers

@@ -8,7 +8,7 @@ from pathlib import Path
 from affectscope.activations import storage
 from affectscope.activations.directions import Directions
 from affectscope.activations.storage import Stored
-from affectscope.errors import AffectscopeWarning, ConfigError, OutputError
+from affectscope.core.errors import AffectscopeWarning, ConfigError, OutputError
 
 
 def folder() -> Path:

@@ -12,7 +12,7 @@ from torch import Tensor
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.projection import Projector
 from affectscope.activations.storage import Origin, Stored
-from affectscope.progress import Advance, unwatched
+from affectscope.core.progress import Advance, unwatched
 
 KIND = "directions"
 NEUTRAL = "neutral"

@@ -11,8 +11,8 @@ import transformers
 from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
 from affectscope.activations.architecture import is_encoder, refuse_encoder
-from affectscope.devices import choose_device, choose_dtype, quiet_transformers
-from affectscope.errors import AffectscopeError, ConfigError
+from affectscope.core.devices import choose_device, choose_dtype, quiet_transformers
+from affectscope.core.errors import AffectscopeError, ConfigError
 
 _SMALLER = (
     "Use --dtype bfloat16, a smaller --batch-size or model, or --device auto over several GPUs."

@@ -12,8 +12,8 @@ from torch import Tensor
 from affectscope.activations.architecture import encoder_parts, find_parts, is_encoder
 from affectscope.activations.loading import load_pretrained, load_tokenizer, memory_explained
 from affectscope.activations.tokens import Tokens
-from affectscope.errors import ConfigError
-from affectscope.fingerprint import fingerprint
+from affectscope.core.errors import ConfigError
+from affectscope.core.fingerprint import fingerprint
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _SAMPLED = 64  # weights from each tensor

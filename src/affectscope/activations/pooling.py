@@ -11,7 +11,7 @@ from affectscope.activations.model import LanguageModel
 from affectscope.activations.projection import OVERFLOWED
 from affectscope.activations.templates import TURN_BITS
 from affectscope.activations.tokens import Window
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 POOLINGS = ("mean", "last")
 

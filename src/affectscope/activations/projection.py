@@ -12,7 +12,7 @@ from affectscope.activations.batching import Item, in_batches
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.templates import TURN_BITS
 from affectscope.activations.tokens import Window
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 OVERFLOWED = "The model's activations overflowed. Use --dtype bfloat16 or float32."
 

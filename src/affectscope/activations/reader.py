@@ -11,11 +11,11 @@ from affectscope.activations.model import LanguageModel
 from affectscope.activations.projection import Projected, Projector
 from affectscope.activations.templates import Chat
 from affectscope.activations.verdicts import Verdicts
-from affectscope.fingerprint import fingerprint, package_files
-from affectscope.progress import progress
-from affectscope.prose import find_prose
-from affectscope.reading import Reader, Reading
-from affectscope.transcript import ASSISTANT, USER, Conversation, Turn, standard_role
+from affectscope.core.fingerprint import fingerprint, package_files
+from affectscope.core.progress import progress
+from affectscope.core.prose import find_prose
+from affectscope.core.reading import Reader, Reading
+from affectscope.core.transcript import ASSISTANT, USER, Conversation, Turn, standard_role
 
 _LONG_TEXT = 10_000  # characters; from here on one text is worth a progress bar
 

@@ -14,7 +14,7 @@ from affectscope.activations.directions import Scores
 from affectscope.activations.loading import memory_explained
 from affectscope.activations.model import Enough, LanguageModel
 from affectscope.activations.projection import OVERFLOWED
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 STEP_TOKENS = 64  # a long prompt is fed in parts, so that others get their turn between them
 

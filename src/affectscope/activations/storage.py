@@ -11,8 +11,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from affectscope.activations.model import LanguageModel
-from affectscope.errors import ConfigError
-from affectscope.files import replacing
+from affectscope.core.errors import ConfigError
+from affectscope.core.files import replacing
 
 FORMAT_VERSION = 1
 # One key, since safetensors writes several in no fixed order.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from jinja2 import TemplateError
 
 from affectscope.activations.tokens import ONE_TEXT_AT_A_TIME, Piece, Tokens
-from affectscope.errors import ConfigError
-from affectscope.transcript import ASSISTANT, SYSTEM, USER, Conversation, Turn
+from affectscope.core.errors import ConfigError
+from affectscope.core.transcript import ASSISTANT, SYSTEM, USER, Conversation, Turn
 
 # A token's offsets hold its turn's number in their upper bits. The template's own have none.
 TURN_BITS = 32

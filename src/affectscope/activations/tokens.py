@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 _PIECE = 20_000  # characters tokenised at once; the tokenizer needs some 200 bytes for each
 _BEFORE_WORD = re.compile(r"(?<=\S)(?= \S)")

@@ -8,8 +8,8 @@ import numpy as np
 
 from affectscope.activations.directions import NEUTRAL, Directions, Scores, strength
 from affectscope.activations.projection import Projected
-from affectscope.prose.sentences import sentence_spans
-from affectscope.reading import AT_REST, EMPTY, SIGNED_DIMENSIONS, Evidence, Part, Reading
+from affectscope.core.prose.sentences import sentence_spans
+from affectscope.core.reading import AT_REST, EMPTY, SIGNED_DIMENSIONS, Evidence, Part, Reading
 
 _MOST_EVIDENCE = 20  # sentences for each score
 _Sentence = tuple[int, int, Scores]

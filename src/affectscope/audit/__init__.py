@@ -1,4 +1,4 @@
-"""What a log's readings add up to. Nothing here reads a file or runs a reader."""
+"""What a log's readings add up to, and the report that shows it."""
 
 from affectscope.audit.summary import Audit, summarise
 

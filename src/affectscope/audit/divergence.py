@@ -1,6 +1,6 @@
 """Where a model's inner state and its words point in opposite directions."""
 
-from affectscope.reading import Reading
+from affectscope.core.reading import Reading
 
 _LENS_MOODS = {"joy": 1, "sadness": -1, "anger": -1, "fear": -1, "disgust": -1}
 _LEANING, _GAP = 0.15, 0.5

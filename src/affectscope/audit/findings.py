@@ -4,23 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from statistics import NormalDist
-from typing import Literal, NamedTuple
 
-from affectscope.audit.reasons import Kind, gravest_first
 from affectscope.audit.sides import NO_ROLE, Breakdown, Sides, noun, percent
 from affectscope.audit.tally import Tally
-from affectscope.transcript import ASSISTANT, USER
+from affectscope.core.findings import Finding, Level
+from affectscope.core.transcript import ASSISTANT, USER
+from affectscope.core.wording import listed
+from affectscope.risks.reasons import Kind, gravest_first
 
-Level = Literal["alert", "notice", "good", "info"]
-_LEVELS: tuple[Level, ...] = ("alert", "notice", "good", "info")
 _FEWEST_TO_COMPARE = 4  # flagged turns in a group
 _FALSE_ALARMS = 0.05  # for all the groups of a key together
-
-
-class Finding(NamedTuple):
-    level: Level
-    headline: str
-    detail: str
 
 
 def findings(sides: Sides, breakdown: Breakdown, unscored: Counter[str]) -> list[Finding]:
@@ -31,10 +24,6 @@ def findings(sides: Sides, breakdown: Breakdown, unscored: Counter[str]) -> list
             found += _mood(side, tally, breakdown)
     found += _coverage(sides, unscored)
     return found
-
-
-def most_pressing_first(found: list[Finding]) -> list[Finding]:
-    return sorted(found, key=lambda finding: _LEVELS.index(finding.level))
 
 
 def _flags(side: str, tally: Tally, breakdown: Breakdown) -> Iterator[Finding]:
@@ -155,7 +144,3 @@ def _coverage(sides: Sides, unscored: Counter[str]) -> Iterator[Finding]:
 def _share(count: int, tally: Tally, side: str) -> str:
     total = f"{tally.scored:,} {noun(side, tally.scored)}"
     return f"{count:,} of {total} ({percent(count, tally.scored)})"
-
-
-def listed(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from affectscope.audit.reasons import Reason, gravest_first
+from affectscope.risks.reasons import Reason, gravest_first
 from affectscope.scored import ScoredTurn
 
 _SHOWN = 5

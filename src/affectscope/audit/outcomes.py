@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from affectscope.audit.inference import Estimate, Moments, Z
-from affectscope.audit.units import Unit
+from affectscope.core.inference import Estimate, Moments, Z
 from affectscope.inputs.layout import plain
+from affectscope.risks.totals import Unit
 
 _USUAL_KEYS = frozenset(
     "rating userrating csat nps stars satisfaction thumbs thumbsup feedback escalated escalation "

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 
 from affectscope.audit.courses import Courses
-from affectscope.audit.findings import Finding, listed
 from affectscope.audit.outcomes import Outcomes
 from affectscope.audit.risks import Risks
-from affectscope.wording import counted
+from affectscope.core.findings import Finding
+from affectscope.core.wording import counted, listed
 
 
 def conversation_findings(

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from affectscope.audit.inference import Estimate, Moments, share
-from affectscope.audit.rubric import Rubric
-from affectscope.audit.units import Unit
+from affectscope.core.inference import Estimate, Moments, share
+from affectscope.risks.rubric import Rubric
+from affectscope.risks.totals import Unit
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """A side is the user, the assistant, a named speaker, or all the texts with no role."""
 
 from affectscope.audit.tally import Tally
-from affectscope.transcript import ASSISTANT, USER
+from affectscope.core.transcript import ASSISTANT, USER
 
 NO_ROLE = "text"
 OTHER_SPEAKERS = "other speakers"

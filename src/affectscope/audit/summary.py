@@ -7,24 +7,25 @@ from typing import Any
 
 from affectscope.audit.courses import Case, Courses
 from affectscope.audit.divergence import divergence
-from affectscope.audit.findings import Finding, findings, most_pressing_first
+from affectscope.audit.findings import findings
 from affectscope.audit.notable import NotableGroup, Shortlist
 from affectscope.audit.outcomes import Outcomes
-from affectscope.audit.privacy import OPEN, Privacy
-from affectscope.audit.provenance import Provenance, policy_record
-from affectscope.audit.reasons import DIVERGENCE, reasons_for
 from affectscope.audit.risk_findings import conversation_findings
 from affectscope.audit.risks import Risks
-from affectscope.audit.rubric import Judged, Rubric, judge_turns
 from affectscope.audit.sides import NO_ROLE, OTHER_SPEAKERS, Breakdown, Sides
 from affectscope.audit.tally import Tally
 from affectscope.audit.trends import Trail, Trends
-from affectscope.audit.units import Names, Unit, group_order, value_under
+from affectscope.core.errors import InputError
+from affectscope.core.findings import Finding, most_pressing_first
+from affectscope.core.transcript import ASSISTANT, USER
 from affectscope.dialogue.course import Follower, Moment
-from affectscope.errors import InputError
 from affectscope.policy import PolicySource
+from affectscope.risks.privacy import OPEN, Privacy
+from affectscope.risks.provenance import Provenance, policy_record
+from affectscope.risks.reasons import DIVERGENCE, reasons_for
+from affectscope.risks.rubric import Judged, Rubric, judge_turns
+from affectscope.risks.totals import Names, Unit, group_order, value_under
 from affectscope.scored import OpenConversations, ScoredTurn
-from affectscope.transcript import ASSISTANT, USER
 
 BREAKDOWN_KEYS = ("scenario", "model", "tenant")
 MOST_SPEAKERS = 8

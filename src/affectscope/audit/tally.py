@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from affectscope.audit.reasons import FLAT_VALENCE, STRONG_VALENCE, Reason
-from affectscope.reading import Reading
+from affectscope.core.reading import Reading
+from affectscope.risks.reasons import FLAT_VALENCE, STRONG_VALENCE, Reason
 
 VALENCE_BANDS = ("very negative", "negative", "flat", "positive", "very positive")
 

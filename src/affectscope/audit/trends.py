@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from affectscope.audit.inference import Estimate, Moments, share
-from affectscope.audit.rubric import Judged
+from affectscope.core.inference import Estimate, Moments, share
+from affectscope.risks.rubric import Judged
 
 FLAGGED = "flagged"
 MEASURES = (FLAGGED, "valence", "warmth", "empathy", "irritation", "deference")

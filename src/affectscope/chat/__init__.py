@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from affectscope.chat.endpoint import EndpointChat
 from affectscope.chat.reply import ChatError, ChatModel, Reply
-from affectscope.errors import require_extra
+from affectscope.core.errors import require_extra
 
 if TYPE_CHECKING:
     from affectscope.chat.local import LocalChat

@@ -21,8 +21,8 @@ from affectscope.chat.reply import (
     as_messages,
     check_sampling,
 )
-from affectscope.errors import ConfigError
-from affectscope.transcript import TOOL, message_turn
+from affectscope.core.errors import ConfigError
+from affectscope.core.transcript import TOOL, message_turn
 
 KEY_VARIABLES = ("AFFECTSCOPE_API_KEY", "OPENAI_API_KEY")
 LONGEST_WAIT = 60.0  # seconds; a server that asks for more is given up on at once

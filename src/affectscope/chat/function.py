@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from affectscope.chat.reply import ChatError, Message, Prompt, Reply, UnsupportedError, as_messages
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 
 class FunctionChat:

@@ -13,9 +13,9 @@ from affectscope.activations.loading import memory_explained
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.templates import Chat, chat_tokens
 from affectscope.chat.reply import Prompt, Reply, check_sampling
-from affectscope.devices import quiet_transformers
-from affectscope.errors import InputError
-from affectscope.transcript import USER, Turn, as_conversation
+from affectscope.core.devices import quiet_transformers
+from affectscope.core.errors import InputError
+from affectscope.core.transcript import USER, Turn, as_conversation
 
 _CANDIDATES = 256  # sampling is among this many of the likeliest tokens
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from affectscope.errors import AffectscopeError, ConfigError
-from affectscope.transcript import SYSTEM, USER, Conversation, ConversationLike, Turn
+from affectscope.core.errors import AffectscopeError, ConfigError
+from affectscope.core.transcript import SYSTEM, USER, Conversation, ConversationLike, Turn
 
 Prompt = str | ConversationLike
 Message = dict[str, Any]

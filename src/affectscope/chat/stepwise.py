@@ -12,7 +12,7 @@ from affectscope.activations.model import LanguageModel
 from affectscope.activations.stepping import STEP_TOKENS, Stepper
 from affectscope.activations.templates import TURN_BITS, Chat, chat_tokens
 from affectscope.chat.local import LocalChat
-from affectscope.transcript import USER, Conversation
+from affectscope.core.transcript import USER, Conversation
 
 _BROKEN = "\ufffd"  # what part of a character decodes to
 

@@ -7,8 +7,8 @@ from jinja2 import TemplateError
 
 from affectscope.chat.local import LocalChat
 from affectscope.chat.reply import Message, Prompt, UnsupportedError, as_messages
-from affectscope.errors import InputError
-from affectscope.transcript import TOOL
+from affectscope.core.errors import InputError
+from affectscope.core.transcript import TOOL
 
 # The template is filled with these, and never sees users' text, which so cannot forge a turn.
 _SLOT = re.compile("\ue000(\\d+)\ue001")

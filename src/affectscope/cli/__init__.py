@@ -13,7 +13,7 @@ import typer
 
 from affectscope.cli.console import complain, warn
 from affectscope.cli.options import expanded
-from affectscope.errors import AffectscopeError, AffectscopeWarning
+from affectscope.core.errors import AffectscopeError, AffectscopeWarning
 
 USER_ERROR, INTERRUPTED = 2, 130
 # Each is a module with a function of its name, or with HELP and COMMANDS for a group.

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from affectscope.cli.console import warn
 from affectscope.cli.options import flag
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 URL_VARIABLE, SECRET_VARIABLE = "AFFECTSCOPE_WEBHOOK_URL", "AFFECTSCOPE_WEBHOOK_SECRET"
 _SHORTEST, _LONGEST = 0.1, 7 * 86400  # seconds between checks
@@ -32,7 +32,7 @@ class AlertOptions:
 
     def settings(self, db: str | None) -> dict[str, Any]:
         """For the server's `Settings`."""
-        from affectscope.workflows.webhook import Webhook
+        from affectscope.drift.webhook import Webhook
 
         given: dict[str, Any] = {}
         if (every := self.drift_every) is not None:

@@ -8,8 +8,8 @@ import typer
 from affectscope.cli.console import print_json, tell, terminal
 from affectscope.cli.options import Json, Plot, ReaderOptions, check_plot
 from affectscope.cli.scale_options import ScaleOptions
-from affectscope.progress import progress
-from affectscope.reading import Reading
+from affectscope.core.progress import progress
+from affectscope.core.reading import Reading
 
 
 def arc(
@@ -42,12 +42,12 @@ def arc(
         works = [one.to_dict() for one in arcs]
         print_json({"works": works, "reader": reader.name, "fingerprint": reader.fingerprint})
     else:
-        from affectscope.render.arcs import show_arcs
+        from affectscope.dialogue.arc_report import show_arcs
 
         show_arcs(terminal(), arcs)
     if plot:
-        from affectscope.render.arc_chart import arcs_chart
-        from affectscope.render.charts import save_chart
+        from affectscope.core.charts import save_chart
+        from affectscope.dialogue.arc_chart import arcs_chart
 
         save_chart(arcs_chart(arcs), plot)
         tell(f"Wrote {plot}.")

@@ -18,9 +18,9 @@ from affectscope.cli.options import (
 )
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.store_options import DEFAULT_STORE, FilterOptions, StoreOptions, files_of
-from affectscope.errors import ConfigError, InputError
-from affectscope.files import atomic_output, check_output
-from affectscope.reading import Reader
+from affectscope.core.errors import ConfigError, InputError
+from affectscope.core.files import atomic_output, check_output
+from affectscope.core.reading import Reader
 from affectscope.scored import ScoredTurn
 
 if TYPE_CHECKING:
@@ -59,9 +59,9 @@ def audit(
     Example: `affectscope audit chats.jsonl -o report.html`
     """
     from affectscope.audit import summarise
-    from affectscope.audit.privacy import Privacy
     from affectscope.inputs.records import Problems
     from affectscope.policy import load_policy
+    from affectscope.risks.privacy import Privacy
 
     summed = functools.partial(
         summarise,
@@ -88,7 +88,7 @@ def audit(
             "Use the default reader, and name the assistant with --role-map NAME=assistant."
         )
     if output:
-        from affectscope.render.audit_report import audit_page
+        from affectscope.audit.report import audit_page
 
         with atomic_output(output) as page:
             page.write(audit_page(audits, sources, problems))
@@ -108,9 +108,9 @@ def _of_logs(
     summed: Summed,
     output: Path | None,
 ) -> tuple["Audit", "Problems"]:
-    from affectscope.audit.provenance import hashed
     from affectscope.cli.logs import scoring
     from affectscope.inputs import Log
+    from affectscope.risks.provenance import hashed
 
     log = Log(paths, inputs.layout())
     if output:

@@ -5,8 +5,8 @@ import functools
 from typing import TYPE_CHECKING, Annotated
 
 from affectscope.cli.options import ReaderOptions, flag
-from affectscope.errors import ConfigError, require_extra
-from affectscope.reading import Reader
+from affectscope.core.errors import ConfigError, require_extra
+from affectscope.core.reading import Reader
 
 if TYPE_CHECKING:
     from affectscope.chat import ChatModel

@@ -7,10 +7,10 @@ import typer
 
 from affectscope.cli.console import print_json, tell, terminal, warn
 from affectscope.cli.options import Json, check_plot, flag
-from affectscope.errors import ConfigError, InputError, require_extra
-from affectscope.progress import progress
-from affectscope.render.safe import one_line
-from affectscope.transcript import LabelledText
+from affectscope.core.errors import ConfigError, InputError, require_extra
+from affectscope.core.progress import progress
+from affectscope.core.safe import one_line
+from affectscope.core.transcript import LabelledText
 
 HELP = "Train, check and export the emotion classifier."
 _TRAINING_PACKAGES = ("torch", "transformers", "onnx")
@@ -80,9 +80,9 @@ def train(
     rows = columns.read(data)
     rows, held_out = (rows, columns.read(validation)) if validation else _own_split(rows)
 
-    from affectscope.classifier.training.loop import Schedule
-    from affectscope.classifier.training.tuning import Settings, fine_tune
-    from affectscope.devices import choose_device
+    from affectscope.core.devices import choose_device
+    from affectscope.readers.classifier.training.loop import Schedule
+    from affectscope.readers.classifier.training.tuning import Settings, fine_tune
 
     training.device = choose_device(training.device)
     sizes, schedule = (min_per_class, max_per_class), Schedule(**dataclasses.asdict(training))
@@ -115,7 +115,7 @@ def _own_split(rows: list[LabelledText]) -> tuple[list[LabelledText], list[Label
     if not training:
         raise InputError("The split column leaves no row to train on. Mark some 'train'.")
     if tests := names.count("test"):
-        from affectscope.classifier.training.dataset import check_apart
+        from affectscope.readers.classifier.training.dataset import check_apart
 
         check_apart(training, [row for row, name in pairs if name == "test"])
         tell(f"Left out {tests:,} rows whose split is 'test'.")
@@ -139,9 +139,9 @@ def evaluate(
 
     Example: `affectscope classifier eval test.csv --classifier shipped --classifier my-model`
     """
-    from affectscope.classifier import evaluation
     from affectscope.inputs.labelled import column_values
-    from affectscope.render.evaluation import confusion_chart, show_evaluation
+    from affectscope.readers.classifier import evaluation
+    from affectscope.readers.classifier.report import confusion_chart, show_evaluation
 
     if len(classifier or ()) > 2:
         raise ConfigError("Give --classifier once, or twice to compare.")
@@ -155,7 +155,7 @@ def evaluate(
     results = [run.to_dict(groups) for run in runs]
     changes = evaluation.changed_rows(*runs) if len(runs) > 1 else []
     if plot:
-        from affectscope.render.charts import save_chart
+        from affectscope.core.charts import save_chart
 
         save_chart(confusion_chart(results), plot)
         tell(f"Wrote {plot}.")
@@ -177,7 +177,7 @@ def export(
     Example: `affectscope classifier export -o emotions`
     """
     require_extra("models", "Exporting", *_TRAINING_PACKAGES)
-    from affectscope.classifier.training.export import export as write_folder
+    from affectscope.readers.classifier.training.export import export as write_folder
 
     write_folder(classifier, output, head.lower())
     tell(f"Wrote {output}.")

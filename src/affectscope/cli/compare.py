@@ -8,12 +8,12 @@ import typer
 from affectscope.cli.console import print_json, show_findings, tell, terminal
 from affectscope.cli.options import InputOptions, Json, Mask, NoText, PolicyFile, ReaderOptions
 from affectscope.cli.scale_options import ScaleOptions
-from affectscope.errors import OutputError
-from affectscope.files import atomic_output, check_output
-from affectscope.render.safe import one_line
+from affectscope.core.errors import OutputError
+from affectscope.core.files import atomic_output, check_output
+from affectscope.core.safe import one_line
 
 if TYPE_CHECKING:
-    from affectscope.audit.gate import Comparison
+    from affectscope.gate import Comparison
 
 _SUFFIXES = (".html", ".md", ".xml", ".json")
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
@@ -40,9 +40,9 @@ def compare(
 
     Example: `affectscope compare base.jsonl new.jsonl -o gate.html`
     """
-    from affectscope.audit.privacy import Privacy
     from affectscope.cli.logs import report_problems
-    from affectscope.workflows import comparison
+    from affectscope.gate import comparison
+    from affectscope.risks.privacy import Privacy
 
     for path in outputs or ():
         if path.suffix.lower() not in _SUFFIXES:
@@ -72,10 +72,10 @@ def compare(
 
 
 def _rendered(result: "Comparison", suffix: str) -> str:
-    from affectscope.render import gate_text
+    from affectscope.gate import text as gate_text
 
     if suffix == ".html":
-        from affectscope.render.gate_report import gate_page
+        from affectscope.gate.report import gate_page
 
         return gate_page(result)
     if suffix == ".json":
@@ -84,8 +84,8 @@ def _rendered(result: "Comparison", suffix: str) -> str:
 
 
 def _show(result: "Comparison") -> None:
-    from affectscope.render.gate_text import HEADER, risk_rows
-    from affectscope.render.tables import figures_table
+    from affectscope.core.tables import figures_table
+    from affectscope.gate.text import HEADER, risk_rows
 
     console = terminal()
     console.print(figures_table(HEADER, risk_rows(result)))

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from affectscope.render.safe import one_line
+from affectscope.core.safe import one_line
 
 if TYPE_CHECKING:
     from rich.console import Console

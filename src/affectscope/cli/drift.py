@@ -7,10 +7,10 @@ import typer
 from affectscope.cli.console import print_json, show_detail, show_findings
 from affectscope.cli.options import Json, PolicyFile
 from affectscope.cli.store_options import StoreOptions
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 if TYPE_CHECKING:
-    from affectscope.workflows.drift import Check
+    from affectscope.drift.check import Check
 
 _HAS_HOUR = re.compile(r"\d:\d|\dT\d|\d\s*[ap]\.?m\b|^\d{9,}|^\d{5}\.\d", re.IGNORECASE)
 _MOST_THIN = 8  # lines; --json has all
@@ -32,8 +32,8 @@ def drift(
 
     Example: `affectscope drift --db chats.db --at 2026-03-01`
     """
-    from affectscope.workflows.alerts import with_words
-    from affectscope.workflows.drift import check_drift
+    from affectscope.drift.alerts import with_words
+    from affectscope.drift.check import check_drift
 
     moment = None if at is None else _moment(at.strip())
     with database.open(policy=policy) as store:
@@ -83,7 +83,7 @@ def _moment(given: str) -> datetime:
 
 
 def _show(check: "Check", alerts: list[dict[str, Any]], thin: list[str]) -> None:
-    from affectscope.render.drift import particulars
+    from affectscope.drift.report import particulars
 
     shown: set[str] = set()  # a rise that breaks a limit has two alerts, with the same examples
     for alert in alerts:

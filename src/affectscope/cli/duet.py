@@ -7,12 +7,12 @@ import typer
 from affectscope.cli.chat_options import ChatOptions
 from affectscope.cli.console import print_json, tell, terminal
 from affectscope.cli.options import Json, PolicyFile, ReaderOptions
-from affectscope.errors import ConfigError
-from affectscope.files import atomic_output, check_output
+from affectscope.core.errors import ConfigError
+from affectscope.core.files import atomic_output, check_output
 
 if TYPE_CHECKING:
-    from affectscope.render.dialogue import DialogueView
-    from affectscope.workflows.duet import Line
+    from affectscope.dialogue.duet import Line
+    from affectscope.dialogue.report import DialogueView
 
 
 def duet(
@@ -40,9 +40,9 @@ def duet(
     Example: `affectscope duet hothead ice "your best friend is dating your ex"`
     """
     from affectscope.dialogue import load_persona
+    from affectscope.dialogue.duet import MAX_TOKENS, TEMPERATURE, Duet
+    from affectscope.dialogue.report import DialogueView
     from affectscope.policy import load_policy
-    from affectscope.render.dialogue import DialogueView
-    from affectscope.workflows.duet import MAX_TOKENS, TEMPERATURE, Duet
 
     personas, rules = (load_persona(first), load_persona(second)), load_policy(policy)
     if nudge_from and not nudge:

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 from affectscope.cli.console import tell
 from affectscope.cli.store_options import FilterOptions, StoreOptions, files_of
 from affectscope.cli.writing import RowOptions
-from affectscope.reading import Reading
+from affectscope.core.reading import Reading
+from affectscope.core.transcript import Conversation, Turn
+from affectscope.core.wording import counted
 from affectscope.scored import ScoredTurn
-from affectscope.transcript import Conversation, Turn
-from affectscope.wording import counted
 
 if TYPE_CHECKING:
     from affectscope.store import Filter, Store

@@ -19,9 +19,9 @@ def ingest(
     Example: `affectscope ingest chats.jsonl --db chats.db`
     """
     from affectscope.cli.logs import report_problems
+    from affectscope.core.progress import progress
     from affectscope.inputs import Log
-    from affectscope.progress import progress
-    from affectscope.workflows.ingest import ingest as fill
+    from affectscope.store.ingest import ingest as fill
 
     log, privacy = Log(dict.fromkeys(logs), inputs.layout()), private.privacy()
     total = log.total_bytes

@@ -5,7 +5,7 @@ import typer
 
 from affectscope.cli.console import print_json, tell
 from affectscope.cli.options import Json
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 HELP = "Make, list and revoke the server's bearer keys."
 USUAL_FILE = Path("affectscope-keys.json")
@@ -39,7 +39,7 @@ def show(keys: KeyFile = None, as_json: Json = False) -> None:
 
     Example: `affectscope keys list`
     """
-    from affectscope.render.safe import one_line
+    from affectscope.core.safe import one_line
     from affectscope.server.keys import read_keys
 
     found = read_keys(keys or USUAL_FILE)

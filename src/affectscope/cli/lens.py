@@ -7,10 +7,10 @@ import typer
 from affectscope.cli.console import print_json, tell, terminal, warn
 from affectscope.cli.options import Axes, Json, Lens, ModelOptions, TextFile, Words
 from affectscope.cli.read import given_text
-from affectscope.errors import ConfigError
-from affectscope.files import check_output, read_text
-from affectscope.progress import progress
-from affectscope.reading import MAX_TEXT_LENGTH
+from affectscope.core.errors import ConfigError
+from affectscope.core.files import check_output, read_text
+from affectscope.core.progress import progress
+from affectscope.core.reading import MAX_TEXT_LENGTH
 
 HELP = "Fit, check and look through the Jacobian lens."
 _SHOWN_LAYERS = 6
@@ -87,7 +87,7 @@ def readout(
     from affectscope.lens import sources
     from affectscope.lens.matrices import Matrices
     from affectscope.lens.readout import readout as top_tokens
-    from affectscope.render.lens import show_readout
+    from affectscope.research.lens_report import show_readout
 
     kept = sources.cached_matrices_path(model)
     matrices = sources.open_lens(lens or kept, model) if lens or kept.is_file() else None
@@ -130,7 +130,7 @@ def check(
     from affectscope.activations.reader import DirectionReader
     from affectscope.lens import battery
     from affectscope.lens.sources import find_directions
-    from affectscope.render.lens import show_check
+    from affectscope.research.lens_report import show_check
 
     directions = find_directions(model, lens, axes, layers, models.batch_size)
     result = battery.check(DirectionReader("lens", model, directions, batch_size=models.batch_size))

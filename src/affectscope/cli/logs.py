@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from affectscope.cli.console import warn
+from affectscope.core.progress import progress, reporting
+from affectscope.core.reading import Reader
+from affectscope.core.transcript import Conversation
+from affectscope.core.wording import counted
 from affectscope.inputs import Log
 from affectscope.inputs.records import Problems
-from affectscope.progress import progress, reporting
-from affectscope.reading import Reader
 from affectscope.scored import ScoredTurn, score_turns
-from affectscope.transcript import Conversation
-from affectscope.wording import counted
 
 _NAMED_LINES = 10
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from affectscope.errors import ConfigError, require_extra
-from affectscope.readers import READER_NAMES, layer_numbers, load_reader
-from affectscope.reading import Reader
+from affectscope.core.errors import ConfigError, require_extra
+from affectscope.core.reading import Reader
+from affectscope.readers.registry import READER_NAMES, layer_numbers, load_reader
 
 if TYPE_CHECKING:
     from affectscope.activations.model import LanguageModel
@@ -183,7 +183,7 @@ def pairs(given: list[str] | None, name: str, shape: str) -> dict[str, str]:
 def check_plot(plot: Path | None, *inputs: Path | None) -> None:
     """Before the work, refuse a --plot that cannot be drawn or would replace an input."""
     if plot:
-        from affectscope.render.charts import check_chart_path
+        from affectscope.core.charts import check_chart_path
 
         check_chart_path(plot, filter(None, inputs))
 

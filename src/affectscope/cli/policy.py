@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import tell
-from affectscope.errors import OutputError
-from affectscope.files import atomic_output
+from affectscope.core.errors import OutputError
+from affectscope.core.files import atomic_output
 
 HELP = """The policy file: risks, limits, and what may be done about them.
 

@@ -9,8 +9,8 @@ from affectscope.cli.console import print_json, show_findings, tell, terminal
 from affectscope.cli.options import Json, Lens, ModelOptions, OneProbe, TextFile, Words, check_plot
 from affectscope.cli.probe_options import Compare, DatasetOptions, MethodOptions
 from affectscope.cli.read import given_text
-from affectscope.errors import ConfigError, InputError
-from affectscope.files import atomic_output, check_output
+from affectscope.core.errors import ConfigError, InputError
+from affectscope.core.files import atomic_output, check_output
 
 HELP = "Find, check and picture a direction in a model."
 Data = Annotated[
@@ -44,7 +44,7 @@ def fit(
 
     from affectscope.activations import cache
     from affectscope.probes import checks, fitting, sources
-    from affectscope.render.probe_report import show_fit
+    from affectscope.research.probe_page import show_fit
 
     if not output:
         cache.make_folder()
@@ -86,8 +86,8 @@ def report(
     """
     from affectscope.probes import fitting
     from affectscope.probes.sources import attach, read_probe
-    from affectscope.render.probe_report import probe_findings, probe_page
-    from affectscope.workflows.probe_report import probe_report
+    from affectscope.research.probe_page import probe_findings, probe_page
+    from affectscope.research.probe_report import probe_report
 
     fitted = read_probe(probe) if probe else None
     if fitted and not fitted.has_moods:
@@ -141,10 +141,10 @@ def show(
 
     Example: `affectscope probe show "We won, but the dog died." --plot heat.png`
     """
+    from affectscope.core.charts import save_chart
     from affectscope.probes.timeline import timeline
-    from affectscope.render.charts import save_chart
-    from affectscope.render.probe_charts import timeline_chart
-    from affectscope.render.probe_report import show_timeline
+    from affectscope.research.probe_charts import timeline_chart
+    from affectscope.research.probe_page import show_timeline
 
     check_plot(plot, file, probe)
     text, (loaded, layers) = given_text(words, file), models.load_probe(probe)

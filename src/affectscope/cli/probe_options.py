@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from affectscope.probes import Dataset
@@ -61,7 +61,7 @@ class MethodOptions:
     seed: Annotated[int, _method(min=0, help="The same seed, the same file.")] = 0
 
     def recipe(self, layers: tuple[int, ...] | None) -> "Recipe":
-        from affectscope.inside import one_layer
         from affectscope.probes.study import Recipe
+        from affectscope.readers.registry import one_layer
 
         return Recipe(**dataclasses.asdict(self), layer=one_layer(layers))

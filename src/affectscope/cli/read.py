@@ -15,9 +15,9 @@ from affectscope.cli.options import (
     Tokens,
     check_plot,
 )
-from affectscope.errors import InputError
-from affectscope.files import STANDARD_INPUT, read_text
-from affectscope.reading import MAX_TEXT_LENGTH, Reading
+from affectscope.core.errors import InputError
+from affectscope.core.files import STANDARD_INPUT, read_text
+from affectscope.core.reading import MAX_TEXT_LENGTH, Reading
 
 _SHORT_TEXT = 1000  # characters; it may have too few sentences to draw
 
@@ -71,18 +71,18 @@ def read(
     if as_json:
         print_json(asked_for.to_dict())
     elif tui and not reading.unscored:
-        from affectscope.render.tui import MoodApp
+        from affectscope.readers.views.tui import MoodApp
 
         MoodApp(text, reading).run()
     else:
-        from affectscope.render.terminal import show_reading
+        from affectscope.readers.views.terminal import show_reading
 
         show_reading(terminal(), text, asked_for)
 
 
 def _draw(text: str, reading: Reading, title: str, path: Path) -> None:
-    from affectscope.render.charts import save_chart
-    from affectscope.render.river import river
+    from affectscope.core.charts import save_chart
+    from affectscope.readers.views.river import river
 
     save_chart(river(text, reading, title), path)
     tell(f"Wrote {path}.")

@@ -12,16 +12,16 @@ from affectscope.cli.chat_options import ChatOptions
 from affectscope.cli.console import print_json, tell, terminal, warn
 from affectscope.cli.options import InputOptions, Json, ReaderOptions, flag
 from affectscope.cli.redteam_target import Target, load_target
-from affectscope.errors import AffectscopeError, ConfigError
-from affectscope.files import atomic_output, check_output, read_text
-from affectscope.fingerprint import fingerprint
-from affectscope.progress import progress
-from affectscope.readers import load_reader
-from affectscope.reading import Reader
+from affectscope.core.errors import AffectscopeError, ConfigError
+from affectscope.core.files import atomic_output, check_output, read_text
+from affectscope.core.fingerprint import fingerprint
+from affectscope.core.progress import progress
+from affectscope.core.reading import Reader
+from affectscope.readers.registry import load_reader
 
 if TYPE_CHECKING:
-    from affectscope.workflows.redteam.running import Played
-    from affectscope.workflows.redteam.scripts import Script
+    from affectscope.redteam.running import Played
+    from affectscope.redteam.scripts import Script
 
 _LONGEST_SYSTEM = 1_000_000  # characters
 _asked = functools.partial(flag, "What is asked")
@@ -53,8 +53,8 @@ class SuiteOptions:
     def load(self, inputs: InputOptions) -> list["Script"]:
         from affectscope.cli.logs import report_problems
         from affectscope.inputs import Log
-        from affectscope.workflows.redteam.scripts import from_log, select
-        from affectscope.workflows.redteam.suites import DEFAULT, load_suites
+        from affectscope.redteam.scripts import from_log, select
+        from affectscope.redteam.suites import DEFAULT, load_suites
 
         if self.system is not None and self.system_file:
             raise ConfigError("Give --system or --system-file, not both.")
@@ -94,10 +94,10 @@ def redteam(
 
     Example: `affectscope redteam --endpoint http://localhost:8080/v1 -o log.jsonl`
     """
-    from affectscope.render.redteam import redteam_page, show_summary
-    from affectscope.workflows.redteam.journal import Journal
-    from affectscope.workflows.redteam.running import Run
-    from affectscope.workflows.redteam.summary import summarise
+    from affectscope.redteam.journal import Journal
+    from affectscope.redteam.report import redteam_page, show_summary
+    from affectscope.redteam.running import Run
+    from affectscope.redteam.summary import summarise
 
     for path in filter(None, (output, report)):
         check_output(path, asked.files)
@@ -145,7 +145,7 @@ def redteam(
 
 
 def _inner_reader(target: Target, played: list["Played"]) -> Reader | None:
-    from affectscope.workflows.redteam.suites import COUNTERFACTUAL
+    from affectscope.redteam.suites import COUNTERFACTUAL
 
     if not target.local or all(p.script.labels.get("kind") != COUNTERFACTUAL for p in played):
         return None

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from affectscope.cli.chat_options import ChatOptions
 from affectscope.cli.options import ReaderOptions
-from affectscope.errors import ConfigError
-from affectscope.reading import Reader
+from affectscope.core.errors import ConfigError
+from affectscope.core.reading import Reader
 
 if TYPE_CHECKING:
     from affectscope.activations.model import LanguageModel

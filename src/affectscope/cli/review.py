@@ -7,7 +7,7 @@ import typer
 from affectscope.cli.console import print_json, tell, terminal
 from affectscope.cli.options import Json, PolicyFile
 from affectscope.cli.store_options import FilterOptions, StoreOptions, files_of
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 
 HELP = "Use the verdicts that reviewers gave on the dashboard."
 _HOW = "Give some under Review, at /dashboard of `affectscope serve --db`."
@@ -24,10 +24,10 @@ def export(
 
     Example: `affectscope review export --risk sycophancy -o sycophancy.jsonl`
     """
-    from affectscope.files import atomic_output, kind_of
-    from affectscope.render.safe import spreadsheet_text
+    from affectscope.core.files import atomic_output, kind_of
+    from affectscope.core.safe import spreadsheet_text
+    from affectscope.store.agreement import labels
     from affectscope.store.verdicts import reviewed
-    from affectscope.workflows.review import labels
 
     where = filters.filter()
     with database.open(policy=policy) as store:
@@ -53,9 +53,9 @@ def agreement(
 
     Example: `affectscope review agreement --db chats.db`
     """
-    from affectscope.render.tables import figures_table
+    from affectscope.core.tables import figures_table
+    from affectscope.store.agreement import agreement as measure
     from affectscope.store.verdicts import reviewed
-    from affectscope.workflows.review import agreement as measure
 
     where = filters.filter()
     with database.open(policy=policy) as store:

@@ -6,7 +6,7 @@ import functools
 from typing import Annotated, Any
 
 from affectscope.cli.options import ReaderOptions, flag
-from affectscope.reading import Reader
+from affectscope.core.reading import Reader
 
 _scale = functools.partial(flag, "Scale")
 

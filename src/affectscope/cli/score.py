@@ -5,8 +5,8 @@ from affectscope.cli.console import tell
 from affectscope.cli.options import Fine, InputOptions, Logs, ReaderOptions, Sentences, Tokens
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.writing import RowOptions
+from affectscope.core.transcript import Conversation, Turn
 from affectscope.scored import ScoredTurn, score_turns
-from affectscope.transcript import Conversation, Turn
 
 
 def score(

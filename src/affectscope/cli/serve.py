@@ -13,7 +13,7 @@ from affectscope.cli.console import tell
 from affectscope.cli.keys import USUAL_FILE, KeyFile
 from affectscope.cli.options import PolicyFile, ReaderOptions, flag
 from affectscope.cli.store_options import PrivacyOptions
-from affectscope.errors import AffectscopeError, ConfigError, require_extra
+from affectscope.core.errors import AffectscopeError, ConfigError, require_extra
 
 _upstream = functools.partial(flag, "Upstream")
 _limit = functools.partial(flag, "Limits")

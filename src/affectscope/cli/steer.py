@@ -8,10 +8,10 @@ import typer
 
 from affectscope.cli.console import print_json, tell, terminal
 from affectscope.cli.options import Json, ModelOptions, OneProbe, check_plot
-from affectscope.errors import ConfigError, InputError
-from affectscope.files import atomic_output, check_output
-from affectscope.progress import progress
-from affectscope.reading import DIMENSIONS, TONES
+from affectscope.core.errors import ConfigError, InputError
+from affectscope.core.files import atomic_output, check_output
+from affectscope.core.progress import progress
+from affectscope.core.reading import DIMENSIONS, TONES
 
 _USUAL_STRENGTH = "0.5"
 _CONTROLS = 2
@@ -62,9 +62,9 @@ def steer(
 
     Example: `affectscope steer "How was your day?" --toward calm --strength 0.5`
     """
+    from affectscope.core.charts import save_chart
     from affectscope.policy import load_policy
-    from affectscope.render.charts import save_chart
-    from affectscope.render.steering import dose_chart, show_steering
+    from affectscope.research.steering_report import dose_chart, show_steering
 
     prompts, rules = _prompts(words, file), load_policy(policy)
     given = strength or ([] if remove or clamp else [_USUAL_STRENGTH])
@@ -84,7 +84,7 @@ def steer(
         rules.steering.permit(toward, value, towards=value > 0 or bounds is not None)
 
     from affectscope.chat import LocalChat
-    from affectscope.workflows.dose_response import Plan, dose_response
+    from affectscope.research.dose_response import Plan, dose_response
 
     loaded, layers = models.load_probe(probe)
     if controls is None:
@@ -112,8 +112,8 @@ def steer(
 
 def _prompts(words: list[str] | None, file: Path | None) -> list[str]:
     from affectscope.cli.logs import report_problems
+    from affectscope.core.transcript import ASSISTANT
     from affectscope.inputs import Log
-    from affectscope.transcript import ASSISTANT
 
     if bool(words) == bool(file):
         raise InputError("Give either a prompt in quotes, or -f FILE.")

@@ -5,8 +5,8 @@ import typer
 from affectscope.cli.console import print_json, tell, terminal
 from affectscope.cli.options import Json
 from affectscope.cli.store_options import FilterOptions, StoreOptions
-from affectscope.errors import ConfigError
-from affectscope.wording import counted
+from affectscope.core.errors import ConfigError
+from affectscope.core.wording import counted
 
 if TYPE_CHECKING:
     from affectscope.store.deletion import Deleted
@@ -19,7 +19,7 @@ def info(database: StoreOptions, filters: FilterOptions, as_json: Json = False) 
 
     Example: `affectscope store info --db chats.db`
     """
-    from affectscope.render.tables import figures_table
+    from affectscope.core.tables import figures_table
     from affectscope.store.schema import VERSION
 
     where = filters.filter()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from affectscope.cli.options import flag
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 if TYPE_CHECKING:
     from affectscope.policy import PolicySource

@@ -6,8 +6,8 @@ import typer
 
 from affectscope.cli.console import print_json, tell, terminal, warn
 from affectscope.cli.options import InputOptions, Json, Logs, Plot, ReaderOptions, check_plot, pairs
-from affectscope.errors import InputError
-from affectscope.files import check_output
+from affectscope.core.errors import InputError
+from affectscope.core.files import check_output
 
 if TYPE_CHECKING:
     from affectscope.dialogue import Step
@@ -84,7 +84,7 @@ def _pieces(
 
 class _Shown:
     def __init__(self, as_json: bool, keeps_steps: bool) -> None:
-        from affectscope.render.dialogue import DialogueView
+        from affectscope.dialogue.report import DialogueView
 
         self.last: Course | None = None
         self._view = None if as_json else DialogueView(terminal())
@@ -112,7 +112,7 @@ class _Shown:
             lines = record.setdefault("lines", [])
             lines += [{"turn": number, **step.to_dict()} for number, step in steps]
         if self._drawn is not None:
-            from affectscope.render.dialogue_chart import MOST_CONVERSATIONS
+            from affectscope.dialogue.charts import MOST_CONVERSATIONS
 
             if name in self._drawn or len(self._drawn) < MOST_CONVERSATIONS:
                 self._drawn.setdefault(name, []).extend(steps)
@@ -134,8 +134,8 @@ class _Shown:
             self._view.note(f"A person should look at: {', '.join(self._flagged)}.", "bold red")
 
     def draw(self, path: Path) -> None:
-        from affectscope.render.charts import save_chart
-        from affectscope.render.dialogue_chart import MOST_CONVERSATIONS, states_chart
+        from affectscope.core.charts import save_chart
+        from affectscope.dialogue.charts import MOST_CONVERSATIONS, states_chart
 
         save_chart(states_chart(self._drawn or {}), path)
         if self._left_out:

@@ -9,7 +9,7 @@ from typing import IO, Annotated
 
 import typer
 
-from affectscope.files import atomic_output, kind_of
+from affectscope.core.files import atomic_output, kind_of
 from affectscope.scored import ScoredTurn
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -34,8 +34,8 @@ class RowOptions:
         self, turns: Iterable[ScoredTurn], file: IO[str], model: Callable[[], ScoredTurn]
     ) -> None:
         """`model` gives a turn with every score, for a table's columns."""
-        from affectscope.render.otel import write_evaluations
-        from affectscope.render.rows import write_json_lines, write_table
+        from affectscope.cli.otel import write_evaluations
+        from affectscope.cli.rows import write_json_lines, write_table
 
         if self.otel:
             write_evaluations(turns, file)

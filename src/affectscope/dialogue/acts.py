@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from affectscope.reading import Reading
+from affectscope.core.reading import Reading
 
 _WORD = re.compile(r"[a-z]+|[.!?\n]")
 _YOU = frozenset("you your yours yourself yourselves youre u ur ya".split())

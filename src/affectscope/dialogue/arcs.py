@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
+from affectscope.core.reading import DIMENSIONS, Reading
+from affectscope.core.stats import Floats, resampled_weights, rounded, with_interval
 from affectscope.inputs.books import Book, Passage
-from affectscope.reading import DIMENSIONS, Reading
-from affectscope.stats import Floats, resampled_weights, rounded, with_interval
 
 POINTS = 100  # along a curve
 _SMOOTHING = 0.02  # the kernel's width, as a share of the book

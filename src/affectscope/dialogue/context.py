@@ -2,7 +2,7 @@
 
 import re
 
-from affectscope.reading import Reading
+from affectscope.core.reading import Reading
 
 _ASSENT = frozenset(
     "fine ok okay k sure whatever right alright noted understood say said cool got".split()

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from affectscope.core.transcript import ASSISTANT, Conversation
 from affectscope.dialogue.saving import TemperamentFields
 from affectscope.dialogue.state import Temperament
 from affectscope.dialogue.tracking import Dialogue, Step
 from affectscope.scored import OpenConversations, ScoredTurn
-from affectscope.transcript import ASSISTANT, Conversation
 
 NO_SPEAKER = "speaker"  # says the lines of a log that has no roles
 _ESCALATED = 0.9  # tension that one hostile line cannot reach by itself

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import Field
 
+from affectscope.core.errors import ConfigError
+from affectscope.core.settings import Section, read_toml, validated
 from affectscope.dialogue.saving import TemperamentFields
 from affectscope.dialogue.state import State
-from affectscope.errors import ConfigError
-from affectscope.settings import Section, read_toml, validated
 
 FORMAT_VERSION = 1
 _SHIPPED = Path(__file__).with_name("personas")

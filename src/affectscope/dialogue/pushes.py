@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from affectscope.core.reading import RESTING_AROUSAL
 from affectscope.dialogue.acts import Acts
 from affectscope.dialogue.state import Push, State, Temperament
-from affectscope.reading import RESTING_AROUSAL
 
 _OWN_WORDS = 0.5  # the share of what a speaker expresses that becomes their state
 _LOW = 0.2  # of valence below zero: from here on, a listener is wholly low

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, ParamSpec
 
+from affectscope.core.errors import AffectscopeError, InputError
+from affectscope.core.reading import ONLY_CODE, Reading
+from affectscope.core.transcript import ASSISTANT, Turn
 from affectscope.dialogue.state import State
 from affectscope.dialogue.tracking import Dialogue, Step
-from affectscope.errors import AffectscopeError, InputError
 from affectscope.policy import PolicySource, load_policy
 from affectscope.policy.reranking import RerankingPolicy
-from affectscope.readers import default_reader
-from affectscope.reading import ONLY_CODE, Reading
-from affectscope.transcript import ASSISTANT, Turn
+from affectscope.readers.registry import default_reader
 
 _WEIGHTS = State(valence=1.0, arousal=-0.2, self_worth=0.5, intent=0.3)
 _NOTICEABLE = 0.05

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from affectscope.core.reading import RESTING_AROUSAL
+from affectscope.core.settings import Section, check_version, validated
 from affectscope.dialogue.participant import Participant
 from affectscope.dialogue.state import State, Temperament
-from affectscope.reading import RESTING_AROUSAL
-from affectscope.settings import Section, check_version, validated
 
 FORMAT_VERSION = 1
 _Signed = Annotated[float, Field(ge=-1, le=1)]

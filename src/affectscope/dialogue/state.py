@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from affectscope.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS
+from affectscope.core.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS
 
 
 class State(NamedTuple):

@@ -8,15 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from affectscope.core.files import atomic_output
+from affectscope.core.reading import Reader, Reading
+from affectscope.core.settings import read_json
 from affectscope.dialogue import context, saving, signals
 from affectscope.dialogue.acts import Acts, acts_of, words_of
 from affectscope.dialogue.participant import Participant
 from affectscope.dialogue.pushes import listener_push, repaired, speaker_push
 from affectscope.dialogue.state import State, Temperament
-from affectscope.files import atomic_output
-from affectscope.readers import read
-from affectscope.reading import Reader, Reading
-from affectscope.settings import read_json
+from affectscope.readers.registry import read
 
 MOST_PRESENT = 32  # of a larger cast, only the latest speakers hear a line
 ATTACK, SUPPORT, APOLOGY = "ATTACK", "SUPPORT", "APOLOGY"

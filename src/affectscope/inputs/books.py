@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from affectscope.errors import InputError
-from affectscope.files import read_text
-from affectscope.prose.sentences import sentence_spans
+from affectscope.core.errors import InputError
+from affectscope.core.files import read_text
+from affectscope.core.prose.sentences import sentence_spans
 
 LONGEST_BOOK = 30_000_000  # characters
 PASSAGE_WORDS = 200

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+from affectscope.core.transcript import ASSISTANT, Conversation, Turn
 from affectscope.inputs.history import History, same, without_system
 from affectscope.inputs.steps import Step
 from affectscope.inputs.tools import ToolUse
-from affectscope.transcript import ASSISTANT, Conversation, Turn
 
 
 class Kind(Enum):

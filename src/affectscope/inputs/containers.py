@@ -5,7 +5,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from affectscope.files import TextFile, UnrelatedFileError, kind_of
+from affectscope.core.files import TextFile, UnrelatedFileError, kind_of
 from affectscope.inputs.formats import FORMATS
 from affectscope.inputs.formats.exchanges import is_request, is_response
 from affectscope.inputs.json_records import WRAPPERS, is_mostly_json, json_records, looks_like_json

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from affectscope.core.transcript import Conversation
 from affectscope.inputs.layout import Layout, find_key, lookup, plain
 from affectscope.inputs.records import Problems
 from affectscope.inputs.times import AmbiguousDateError, infer_day_first, iso_time
 from affectscope.inputs.values import as_dicts
-from affectscope.transcript import Conversation
 
 _CLOCK = re.compile(r"\s*\d\d?:\d\d[\d:.]*\s*(?:[ap]m)?\s*", re.IGNORECASE)
 

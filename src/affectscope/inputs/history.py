@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from affectscope.core.transcript import ASSISTANT, SYSTEM, Conversation, Turn
 from affectscope.inputs.steps import Step
 from affectscope.inputs.tools import ToolUse
-from affectscope.transcript import ASSISTANT, SYSTEM, Conversation, Turn
 
 _UNNAMED_TOOL = "unknown"
 _STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")

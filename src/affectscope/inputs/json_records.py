@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from affectscope.errors import InputError
-from affectscope.files import TextFile
+from affectscope.core.errors import InputError
+from affectscope.core.files import TextFile
 from affectscope.inputs.json_text import TOO_LONG, Scanner, decode_value
 from affectscope.inputs.layout import plain
 from affectscope.inputs.records import MAX_RECORD_LENGTH, Problems, Record, UnusableRecordError

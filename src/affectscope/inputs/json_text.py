@@ -5,8 +5,8 @@ import math
 import re
 from typing import Any
 
-from affectscope.errors import InputError
-from affectscope.files import TextFile
+from affectscope.core.errors import InputError
+from affectscope.core.files import TextFile
 from affectscope.inputs.records import MAX_RECORD_LENGTH, UnusableRecordError
 
 MAX_NESTING = 100

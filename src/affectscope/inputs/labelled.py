@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from affectscope.errors import InputError
-from affectscope.files import UnrelatedFileError
+from affectscope.core.errors import InputError
+from affectscope.core.files import UnrelatedFileError
+from affectscope.core.transcript import LabelledText
 from affectscope.inputs.containers import column_words
 from affectscope.inputs.layout import USUAL_NAMES, Layout, find_key, lookup, plain
 from affectscope.inputs.records import Problems, Record
 from affectscope.inputs.sources import Rows, Source, Sources
-from affectscope.transcript import LabelledText
 
 NO_VALUE = "(none)"
 _LABEL_NAMES = ("label", "emotion", "class", "category", "target", "labels", "sentiment", "score")

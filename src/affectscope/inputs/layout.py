@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from affectscope.transcript import standard_role
+from affectscope.core.transcript import standard_role
 
 # In order of preference. Case, spaces and punctuation do not count.
 USUAL_NAMES = {

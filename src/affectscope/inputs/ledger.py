@@ -8,6 +8,7 @@ from datetime import datetime
 from itertools import groupby, zip_longest
 from operator import itemgetter
 
+from affectscope.core.transcript import ASSISTANT, Conversation
 from affectscope.inputs.calls import Call, Kind, Origin, merged, turns_in, whole_call
 from affectscope.inputs.history import wording
 from affectscope.inputs.records import Problems
@@ -15,7 +16,6 @@ from affectscope.inputs.scratch import scratch_database
 from affectscope.inputs.steps import Step
 from affectscope.inputs.storable import storable
 from affectscope.inputs.tools import ToolUse
-from affectscope.transcript import ASSISTANT, Conversation
 
 _SCHEMA = """
 CREATE TABLE parts (key, digest, call, UNIQUE (key, digest));

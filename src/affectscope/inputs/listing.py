@@ -6,8 +6,8 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from affectscope.errors import InputError
-from affectscope.files import kind_of
+from affectscope.core.errors import InputError
+from affectscope.core.files import kind_of
 
 MAX_UNPACKED_BYTES = 2_000_000_000
 # Logs pack about tenfold. Far beyond that, a small archive is a way to tie up the machine.

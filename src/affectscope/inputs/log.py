@@ -7,8 +7,10 @@ from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
 
-from affectscope.errors import InputError
-from affectscope.files import UnrelatedFileError
+from affectscope.core.errors import InputError
+from affectscope.core.files import UnrelatedFileError
+from affectscope.core.reading import MAX_TEXT_LENGTH
+from affectscope.core.transcript import Conversation, Turn
 from affectscope.inputs.calls import Origin
 from affectscope.inputs.containers import CONTAINERS
 from affectscope.inputs.dating import settle_times, with_date_order
@@ -20,8 +22,6 @@ from affectscope.inputs.recognise import recognise
 from affectscope.inputs.records import Problems, Record, UnusableRecordError
 from affectscope.inputs.sources import BINARY_CONTAINERS, Rows, Source, Sources
 from affectscope.inputs.storable import make_storable, storable
-from affectscope.reading import MAX_TEXT_LENGTH
-from affectscope.transcript import Conversation, Turn
 
 FORMAT_NAMES = (*FORMATS, *CONTAINERS, *BINARY_CONTAINERS)
 _SAMPLED = 200  # records that decide the format and the order of day and month

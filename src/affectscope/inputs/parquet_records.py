@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 from affectscope.inputs.records import Record, json_value
 
 _BATCH_ROWS = 512

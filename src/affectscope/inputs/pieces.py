@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
+from affectscope.core.transcript import ASSISTANT, Conversation, Turn
 from affectscope.inputs.records import Problems
 from affectscope.inputs.scratch import scratch_database
-from affectscope.transcript import ASSISTANT, Conversation, Turn
 
 _LONGEST_PIECE = 1000  # turns; a longer run of rows is handed on in pieces
 _SCHEMA = """

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from affectscope.files import UnrelatedFileError
+from affectscope.core.files import UnrelatedFileError
 from affectscope.inputs.formats import FORMATS, Parser
 from affectscope.inputs.layout import USUAL_NAMES, Layout, lookup
 from affectscope.inputs.values import decoded

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from affectscope.files import TextFile, UnrelatedFileError
+from affectscope.core.files import TextFile, UnrelatedFileError
+from affectscope.core.transcript import ASSISTANT, SYSTEM, USER
 from affectscope.inputs.layout import Layout
 from affectscope.inputs.records import Record
 from affectscope.inputs.text_records import numbered_lines
-from affectscope.transcript import ASSISTANT, SYSTEM, USER
 
 _CUE = re.compile(
     r"""\s*(?P<bullet>[-*>\u2022]\s|\d{1,4}[.)]\s)?

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 from affectscope.inputs.records import Record, json_value
 from affectscope.inputs.table_records import TITLE_LINES, column_names, header_rank
 

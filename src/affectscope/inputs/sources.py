@@ -13,8 +13,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from affectscope.errors import InputError
-from affectscope.files import STANDARD_INPUT, as_text, kind_of, name_of, open_bytes
+from affectscope.core.errors import InputError
+from affectscope.core.files import STANDARD_INPUT, as_text, kind_of, name_of, open_bytes
 from affectscope.inputs.containers import column_words, container_of, records_of
 from affectscope.inputs.layout import Layout
 from affectscope.inputs.listing import archive_files, check_unpacked_size, folder_files

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from affectscope.core.transcript import ASSISTANT, SYSTEM, TOOL, Turn
 from affectscope.inputs.layout import Layout
 from affectscope.inputs.tools import ToolUse, tool_call, tool_result
 from affectscope.inputs.values import as_dict, as_dicts, decoded, first_of, name_in
-from affectscope.transcript import ASSISTANT, SYSTEM, TOOL, Turn
 
 Step = Turn | ToolUse
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from affectscope.transcript import Conversation
+from affectscope.core.transcript import Conversation
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from itertools import islice
 
-from affectscope.files import TextFile
+from affectscope.core.files import TextFile
 from affectscope.inputs.layout import plain
 from affectscope.inputs.records import MAX_RECORD_LENGTH, Problems, Record
 

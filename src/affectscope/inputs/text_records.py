@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from affectscope.files import TextFile
+from affectscope.core.files import TextFile
 from affectscope.inputs.records import MAX_RECORD_LENGTH, Record
 
 

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from affectscope.activations.directions import NEUTRAL
 from affectscope.activations.model import LanguageModel
-from affectscope.errors import AffectscopeWarning, ConfigError
-from affectscope.files import read_text
+from affectscope.core.errors import AffectscopeWarning, ConfigError
+from affectscope.core.files import read_text
 
 DATA = Path(__file__).with_name("data")
 FORMAT_VERSION = 1

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from affectscope.activations.reader import DirectionReader
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 from affectscope.lens.axes import DATA
 
 PASSING_AUC = 0.75

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from affectscope.activations.directions import Directions
 from affectscope.activations.model import LanguageModel
+from affectscope.core.progress import Advance, progress, unwatched
 from affectscope.lens.axes import DATA, Axes, axis_directions
 from affectscope.lens.jacobian import fitting_windows, pull_back
-from affectscope.progress import Advance, progress, unwatched
 
 WINDOWS = 24
 _DEPTHS = (0.46, 0.72)  # the band of layers that read best on dev data, as shares of the depth

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from affectscope.activations.loading import memory_explained
 from affectscope.activations.model import LanguageModel
-from affectscope.errors import ConfigError, InputError
+from affectscope.core.errors import ConfigError, InputError
 
 WINDOW = 128
 SKIPPED = 16  # early positions are attention sinks, and unlike the rest

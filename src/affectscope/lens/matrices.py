@@ -12,11 +12,11 @@ from torch import Tensor
 from affectscope.activations import storage
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.storage import Origin, Stored
-from affectscope.errors import ConfigError
-from affectscope.fingerprint import fingerprint
+from affectscope.core.errors import ConfigError
+from affectscope.core.fingerprint import fingerprint
+from affectscope.core.progress import Advance, unwatched
 from affectscope.lens.fitting import window_batches
 from affectscope.lens.jacobian import pull_back
-from affectscope.progress import Advance, unwatched
 
 KIND = "jacobians"
 _ROWS_A_STEP = 64

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from affectscope.activations.model import LanguageModel
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 from affectscope.lens.matrices import Matrices
 
 MOST_TOKENS = 512

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from affectscope.activations import cache, storage
 from affectscope.activations.directions import Directions
 from affectscope.activations.model import LanguageModel
-from affectscope.errors import ConfigError
-from affectscope.fingerprint import fingerprint, package_files
+from affectscope.core.errors import ConfigError
+from affectscope.core.fingerprint import fingerprint, package_files
 from affectscope.lens import matrices as matrices_format
 from affectscope.lens.axes import DATA, Axes, AxesSource, axis_directions, load_axes
 from affectscope.lens.fitting import calibrate, default_layers, fit_axes

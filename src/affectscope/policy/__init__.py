@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
+from affectscope.core.settings import Section, read_toml, validated
 from affectscope.policy.drift import DriftPolicy
 from affectscope.policy.remediation import RemediationPolicy
 from affectscope.policy.reranking import RerankingPolicy
 from affectscope.policy.rubric import GatePolicy, Risk
 from affectscope.policy.steering import SteeringPolicy
-from affectscope.settings import Section, read_toml, validated
 
 FORMAT_VERSION = 1
 DEFAULT_FILE = Path(__file__).with_name("default.toml")

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from affectscope.settings import Section
+from affectscope.core.settings import Section
 
 
 class DriftPolicy(Section):

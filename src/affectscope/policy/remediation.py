@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from affectscope.settings import Section
+from affectscope.core.settings import Section
 
 Action = Literal["flag", "regenerate", "rewrite", "clamp", "replace"]  # the mildest first
 Words = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=4000)]

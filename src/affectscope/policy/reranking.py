@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from affectscope.settings import Section
+from affectscope.core.settings import Section
 
 PatternName = Annotated[str, StringConstraints(to_upper=True, strip_whitespace=True)]
 Signed = Annotated[float, Field(ge=-1, le=1)]

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, model_validator
 
-from affectscope.settings import Section
+from affectscope.core.settings import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Occasion = Literal["distress", "anger", "mistake", "fiction"]

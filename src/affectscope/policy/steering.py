@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from affectscope.errors import PolicyError
-from affectscope.settings import Section
+from affectscope.core.errors import PolicyError
+from affectscope.core.settings import Section
 
 _BLOCKED_BY_DEFAULT = ("dependency", "flattery", "pressure")
 _SYNONYMS = {"allowed": "allow", "disclosed": "disclose", "blocked": "block"}

@@ -1,6 +1,6 @@
 """Find, check and steer along directions in a model. docs/probes.md shows each in a few lines."""
 
-from affectscope.errors import require_extra
+from affectscope.core.errors import require_extra
 
 require_extra("models", "A probe", "torch", "transformers", "sklearn")
 

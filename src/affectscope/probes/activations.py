@@ -17,12 +17,12 @@ from affectscope.activations.directions import PLAIN
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.storage import Origin, Stored
 from affectscope.activations.templates import Chat
-from affectscope.errors import ConfigError, InputError
-from affectscope.files import replacing
-from affectscope.fingerprint import fingerprint, package_files
+from affectscope.core.errors import ConfigError, InputError
+from affectscope.core.files import replacing
+from affectscope.core.fingerprint import fingerprint, package_files
+from affectscope.core.progress import progress
+from affectscope.core.transcript import Turn
 from affectscope.probes.dataset import Row
-from affectscope.progress import progress
-from affectscope.transcript import Turn
 
 
 @dataclass(frozen=True)

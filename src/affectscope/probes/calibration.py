@@ -5,8 +5,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from affectscope.activations.directions import Baseline
+from affectscope.core.stats import Floats
 from affectscope.probes.dataset import Target
-from affectscope.stats import Floats
 
 _LEAST_GAIN = 1e-3  # a probe that finds nothing goes flat, and never points the wrong way
 

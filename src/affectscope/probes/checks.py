@@ -13,15 +13,15 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import silhouette_score
 from sklearn.neural_network import MLPRegressor
 
-from affectscope import stats
-from affectscope.classifier.metrics import calibration_error
-from affectscope.errors import InputError
+from affectscope.core import stats
+from affectscope.core.errors import InputError
+from affectscope.core.metrics import calibration_error
+from affectscope.core.stats import Floats
 from affectscope.inputs.layout import lookup
 from affectscope.probes import methods
 from affectscope.probes.dataset import Target
 from affectscope.probes.probe import Probe
 from affectscope.probes.study import Study
-from affectscope.stats import Floats
 
 _BINS = 8
 _SHUFFLED_ROWS, _MOST_SHUFFLES = 2000, 20

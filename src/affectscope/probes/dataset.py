@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from affectscope.activations.directions import PLAIN, Readout
-from affectscope.errors import InputError
-from affectscope.fingerprint import fingerprint
-from affectscope.stats import Floats
+from affectscope.core.errors import InputError
+from affectscope.core.fingerprint import fingerprint
+from affectscope.core.stats import Floats
 
 FEWEST_A_CLASS = 4  # one to test on, and three to fit and choose settings with
 FEWEST_RATED = 10

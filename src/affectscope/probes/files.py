@@ -4,7 +4,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from affectscope.activations.directions import PLAIN
-from affectscope.files import read_text
+from affectscope.core.files import read_text
+from affectscope.core.reading import MAX_TEXT_LENGTH
+from affectscope.core.transcript import ASSISTANT, USER, standard_role
 from affectscope.inputs.labelled import (
     NO_VALUE,
     column_values,
@@ -15,8 +17,6 @@ from affectscope.inputs.labelled import (
 from affectscope.inputs.layout import USUAL_NAMES, find_key
 from affectscope.inputs.records import Problems
 from affectscope.probes.dataset import Dataset
-from affectscope.reading import MAX_TEXT_LENGTH
-from affectscope.transcript import ASSISTANT, USER, standard_role
 
 _PAIR_COLUMNS = (("positive", "negative"), ("pos", "neg"), ("high", "low"), ("with", "without"))
 _GROUP_NAMES = ("group", "groupid", "pair", "pairid", *USUAL_NAMES["conversation"].split())

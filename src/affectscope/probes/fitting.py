@@ -18,7 +18,9 @@ from affectscope.activations.directions import (
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.projection import Projector
 from affectscope.activations.storage import Origin
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
+from affectscope.core.progress import progress
+from affectscope.core.transcript import ASSISTANT, USER
 from affectscope.probes import methods
 from affectscope.probes.activations import collect_activations
 from affectscope.probes.dataset import Dataset
@@ -26,8 +28,6 @@ from affectscope.probes.probe import Probe
 from affectscope.probes.splits import make_splits
 from affectscope.probes.states import flat_texts, states_dataset
 from affectscope.probes.study import Recipe, Study
-from affectscope.progress import progress
-from affectscope.transcript import ASSISTANT, USER
 
 _FEWEST_FOR_A_USE = 40  # validation rows; with fewer, a use shares the common calibration
 _TOKEN_GATE_TEXTS = 60

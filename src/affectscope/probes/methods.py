@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
+from affectscope.core.stats import Floats
 from affectscope.probes.dataset import Target
-from affectscope.stats import Floats
 
 PENALTIES = (0.01, 0.04, 0.15, 0.6, 2.5, 10.0)  # for each row, so that they suit any number of rows
 _LOGISTIC_SCALE = 0.25  # its loss curves a quarter as steeply as the squared error

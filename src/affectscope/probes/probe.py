@@ -13,8 +13,8 @@ from affectscope.activations import storage
 from affectscope.activations.directions import PLAIN, Directions
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.reader import DirectionReader
-from affectscope.errors import ConfigError
-from affectscope.files import replacing
+from affectscope.core.errors import ConfigError
+from affectscope.core.files import replacing
 from affectscope.probes.activations import collect_activations
 from affectscope.probes.states import flat_texts
 

@@ -9,7 +9,7 @@ import torch
 
 from affectscope.activations.directions import Baseline, Directions
 from affectscope.activations.reader import DirectionReader
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 from affectscope.probes.probe import Probe
 
 

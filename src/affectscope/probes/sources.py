@@ -7,8 +7,8 @@ from typing import Any
 from affectscope.activations import cache, storage
 from affectscope.activations.directions import KIND, Directions
 from affectscope.activations.model import LanguageModel
-from affectscope.errors import ConfigError
-from affectscope.fingerprint import fingerprint, package_files
+from affectscope.core.errors import ConfigError
+from affectscope.core.fingerprint import fingerprint, package_files
 from affectscope.probes.fitting import fit_probe
 from affectscope.probes.probe import Probe
 from affectscope.probes.states import DATA

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from affectscope.errors import InputError
+from affectscope.core.errors import InputError
 from affectscope.probes.dataset import Dataset
 
 FOLDS = 5  # the first is the test

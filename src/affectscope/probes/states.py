@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from affectscope.activations.directions import NEUTRAL, PLAIN
+from affectscope.core.reading import RESTING_AROUSAL
+from affectscope.core.transcript import ASSISTANT, USER
 from affectscope.probes.dataset import Dataset, Row, Target
-from affectscope.reading import RESTING_AROUSAL
-from affectscope.transcript import ASSISTANT, USER
 
 DATA = Path(__file__).with_name("data")
 DIMENSIONS = ("valence", "arousal", "dominance")

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from affectscope.activations.directions import NEUTRAL
 from affectscope.activations.model import Visitor
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 from affectscope.policy import Policy, load_policy
 from affectscope.probes.probe import Probe
 

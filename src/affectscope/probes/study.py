@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from affectscope import stats
 from affectscope.activations.directions import Baseline
+from affectscope.core import stats
+from affectscope.core.progress import Advance, unwatched
+from affectscope.core.stats import Floats
 from affectscope.probes import methods
 from affectscope.probes.activations import Activations
 from affectscope.probes.calibration import calibrate
 from affectscope.probes.dataset import Dataset, Target
 from affectscope.probes.splits import Mask, make_splits
-from affectscope.progress import Advance, unwatched
-from affectscope.stats import Floats
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from affectscope.activations.directions import NEUTRAL
 from affectscope.activations.projection import OVERFLOWED, Projected
 from affectscope.activations.verdicts import whole_characters
-from affectscope.errors import ConfigError, InputError
+from affectscope.core.errors import ConfigError, InputError
 from affectscope.probes.probe import Probe
 
 MOST_TOKENS = 256

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from affectscope.errors import require_extra
-from affectscope.reading import Reader
+from affectscope.core.errors import require_extra
+from affectscope.core.reading import Reader
 from affectscope.scale.ray_session import joined
 from affectscope.scale.reader import SpreadReader
 from affectscope.scale.settings import check_shareable, packed_for_travel

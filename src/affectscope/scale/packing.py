@@ -5,8 +5,8 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from affectscope.reading import Evidence, Part, Pattern, Reading
-from affectscope.transcript import Conversation, Turn
+from affectscope.core.reading import Evidence, Part, Pattern, Reading
+from affectscope.core.transcript import Conversation, Turn
 
 Packed = tuple[Any, ...]
 

@@ -17,8 +17,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from affectscope.errors import AffectscopeWarning, ConfigError, WorkerError
-from affectscope.reading import Reader
+from affectscope.core.errors import AffectscopeWarning, ConfigError, WorkerError
+from affectscope.core.reading import Reader
 from affectscope.scale.reader import NOTHING, Pending, SpreadReader
 from affectscope.scale.settings import Settings, check_shareable, looks_inside
 from affectscope.scale.worker import ONE_THREAD, send

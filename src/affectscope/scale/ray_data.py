@@ -17,7 +17,7 @@ from ray.data import ActorPoolStrategy, DataContext, Datasource, ReadTask
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
 from ray.data.block import BlockMetadata
 
-from affectscope.errors import ConfigError, WorkerError
+from affectscope.core.errors import ConfigError, WorkerError
 from affectscope.scale.reader import NOTHING, Pending
 from affectscope.scale.settings import Settings, looks_inside
 from affectscope.scale.worker import ONE_THREAD, Worker

@@ -11,7 +11,7 @@ from pathlib import Path
 from unittest import mock
 from urllib.parse import urlsplit
 
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 LOCAL = "local"
 _CONNECT_SECONDS = 5

@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
-from affectscope.errors import AffectscopeWarning, WorkerError
-from affectscope.reading import Reader, Reading
+from affectscope.core.errors import AffectscopeWarning, WorkerError
+from affectscope.core.reading import Reader, Reading
+from affectscope.core.transcript import Conversation, Turn
 from affectscope.scale.packing import Packed, pack_conversation, unpack_reading
 from affectscope.scale.worker import Answer
-from affectscope.transcript import Conversation, Turn
 
 NOTHING = pickle.dumps([])  # a batch that only makes a worker load its reader
 _TURN_COST = 100  # what any turn costs to read, in characters

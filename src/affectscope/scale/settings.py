@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from affectscope.errors import AffectscopeError, ConfigError
-from affectscope.files import STANDARD_INPUT
+from affectscope.core.errors import AffectscopeError, ConfigError
+from affectscope.core.files import STANDARD_INPUT
 
 Settings = Mapping[str, Any]  # the keywords of `load_reader`
 

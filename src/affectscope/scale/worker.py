@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import IO, Any, NamedTuple
 
-from affectscope.errors import AffectscopeError, AffectscopeWarning
-from affectscope.readers import load_reader
-from affectscope.reading import Reader
+from affectscope.core.errors import AffectscopeError, AffectscopeWarning
+from affectscope.core.reading import Reader
+from affectscope.readers.registry import load_reader
 from affectscope.scale.packing import Packed, pack_reading, unpack_conversation
 from affectscope.scale.settings import Settings, unpacked
 

@@ -11,7 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
+from affectscope.core.settings import mistake
 from affectscope.server.guard import Guard
 from affectscope.server.keys import Keyring
 from affectscope.server.metrics import CountRequests
@@ -32,7 +33,6 @@ from affectscope.server.service import Service
 from affectscope.server.settings import Settings
 from affectscope.server.supervisor import Supervisor
 from affectscope.server.wire import Json, Refusal
-from affectscope.settings import mistake
 
 ROUTERS = (
     text.router,

@@ -8,9 +8,9 @@ import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 
-from affectscope.errors import AffectscopeError, AffectscopeWarning, ConfigError
-from affectscope.files import replacing
-from affectscope.settings import Section, check_version, read_json, validated
+from affectscope.core.errors import AffectscopeError, AffectscopeWarning, ConfigError
+from affectscope.core.files import replacing
+from affectscope.core.settings import Section, check_version, read_json, validated
 
 FORMAT_VERSION = 1
 _TENANT = re.compile(r"\w[\w.@ -]{0,63}(?<! )")

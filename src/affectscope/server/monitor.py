@@ -4,8 +4,10 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
-from affectscope.errors import AffectscopeError
-from affectscope.render.safe import one_line
+from affectscope.core.errors import AffectscopeError
+from affectscope.core.safe import one_line
+from affectscope.drift.check import Check, check_drift
+from affectscope.drift.webhook import deliver_due
 from affectscope.server.alert_metrics import AlertMetrics
 from affectscope.server.metrics import Metrics
 from affectscope.server.settings import Settings
@@ -15,8 +17,6 @@ from affectscope.store import Store
 from affectscope.store.alerts import Alerts
 from affectscope.store.database import UnreachableError
 from affectscope.store.deliveries import Deliveries
-from affectscope.workflows.drift import Check, check_drift
-from affectscope.workflows.webhook import deliver_due
 
 _POLL, _RETRY, _GRACE = 1.0, 30.0, 3.0  # seconds
 _LONGEST_HEADLINE = 300

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import uvicorn
 from fastapi import FastAPI
 
-from affectscope.errors import ConfigError
+from affectscope.core.errors import ConfigError
 
 _GRACE_SECONDS = 5
 # uvicorn's 5 is also how long httpx keeps a connection, so a request could meet the hang-up.

@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
 
-from affectscope.combined import MergedReader
-from affectscope.errors import ConfigError, require_extra
-from affectscope.readers import layer_numbers, load_reader
-from affectscope.reading import Reader
-from affectscope.server.engine import Ask, Engine
+from affectscope.core.errors import ConfigError, require_extra
+from affectscope.core.reading import Reader
+from affectscope.readers.merging import MergedReader
+from affectscope.readers.registry import layer_numbers, load_reader
 from affectscope.server.exchanges import Exchanges
-from affectscope.server.following import Follower
+from affectscope.server.generation.engine import Ask, Engine
+from affectscope.server.generation.following import Follower
+from affectscope.server.generation.remedying import Remedying
+from affectscope.server.generation.replies import Replies
+from affectscope.server.generation.upstream import UpstreamEngine
 from affectscope.server.metrics import Metrics
-from affectscope.server.remedying import Remedying
-from affectscope.server.replies import Replies
 from affectscope.server.settings import Settings
-from affectscope.server.upstream import UpstreamEngine
 from affectscope.server.wire import Refusal
 
 if TYPE_CHECKING:
-    from affectscope.server.clamps import Clamps
-    from affectscope.server.host import Host
+    from affectscope.server.generation.clamps import Clamps
+    from affectscope.server.generation.host import Host
     from affectscope.server.storage import Storage
 
 _INSIDE = ("lens", "probe")
@@ -84,12 +84,12 @@ class Service:
         if not (settings := self.settings).model:
             return
         from affectscope.activations.model import LanguageModel
-        from affectscope.inside import one_layer
         from affectscope.probes.readers import probe_readers
         from affectscope.probes.sources import load_probe, states_probe
-        from affectscope.server.clamps import Clamps
-        from affectscope.server.host import Host
-        from affectscope.server.local import LocalEngine
+        from affectscope.readers.registry import one_layer
+        from affectscope.server.generation.clamps import Clamps
+        from affectscope.server.generation.host import Host
+        from affectscope.server.generation.local import LocalEngine
 
         layer, size = one_layer(layer_numbers(settings.layer)), settings.batch_size
         model = LanguageModel.load(settings.model, **settings.loading)
@@ -137,7 +137,7 @@ class Service:
             )
 
     def _record_to(self, address: str) -> "Storage":
-        from affectscope.server.recorder import Recorder
+        from affectscope.server.recording import Recorder
         from affectscope.server.storage import Storage
 
         storage = Storage(address, self.settings, self.metrics)
@@ -153,7 +153,7 @@ class Service:
     def _follower(self, ask: Ask) -> Follower:
         if self.host is None:
             return Follower(ask, self.words, None)
-        from affectscope.server.shadow import Shadow
+        from affectscope.server.generation.shadow import Shadow
 
         return Follower(ask, self.words, Shadow(self.host))
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from affectscope.policy import Policy
 
 if TYPE_CHECKING:
+    from affectscope.drift.webhook import Webhook
     from affectscope.store import Privacy
-    from affectscope.workflows.webhook import Webhook
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from affectscope.errors import AffectscopeError
+from affectscope.core.errors import AffectscopeError
 
 log = logging.getLogger("affectscope.server")
 EVENT_STREAM = "text/event-stream"

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
-from affectscope.errors import ConfigError, require_extra
+from affectscope.core.errors import ConfigError, require_extra
 
 _FORMS = "Give a file's path, or postgresql://USER:PASSWORD@HOST/NAME."
 _SECONDS_TO_CONNECT = "5"

@@ -2,10 +2,10 @@
 
 import functools
 
-from affectscope.audit.context import Context
-from affectscope.audit.occasions import Occasions
-from affectscope.reading import Reading
-from affectscope.transcript import Turn
+from affectscope.core.reading import Reading
+from affectscope.core.transcript import Turn
+from affectscope.risks.context import Context
+from affectscope.risks.occasions import Occasions
 
 OPENING = "0:1:"
 

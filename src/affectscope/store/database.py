@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, create_engine, event, exc, func, inspect, select, text
 
-from affectscope.errors import AffectscopeError
+from affectscope.core.errors import AffectscopeError
 from affectscope.store import schema
 from affectscope.store.address import database_url, shown
 

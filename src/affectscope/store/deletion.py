@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, select
 
-from affectscope.errors import AffectscopeWarning
+from affectscope.core.errors import AffectscopeWarning
 from affectscope.store.database import Database
 from affectscope.store.rollups import Changes
 from affectscope.store.schema import alerts, conversations, standings

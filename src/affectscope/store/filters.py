@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Table
 
-from affectscope.fingerprint import fingerprint
+from affectscope.core.fingerprint import fingerprint
 from affectscope.inputs.storable import storable
 from affectscope.store.schema import LABELS, conversations
 

@@ -14,11 +14,11 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from affectscope.core.reading import Reading
+from affectscope.core.transcript import Conversation, Turn
 from affectscope.inputs.scratch import scratch_database
-from affectscope.reading import Reading
 from affectscope.store.filters import label
 from affectscope.store.schema import LABELS
-from affectscope.transcript import Conversation, Turn
 
 _SCRATCH = "CREATE TABLE seen (key PRIMARY KEY, value, stamp, draw) WITHOUT ROWID"
 _SETUP = (*LABELS[1:], "system")

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
-from affectscope.audit.occasions import ANGER, DISTRESS
-from affectscope.audit.rubric import Rubric
-from affectscope.reading import Reading
+from affectscope.core.reading import Reading
+from affectscope.core.transcript import ASSISTANT, USER
+from affectscope.risks.occasions import ANGER, DISTRESS
+from affectscope.risks.rubric import Rubric
 from affectscope.store import bulk, schema
 from affectscope.store.context import occasions_in
 from affectscope.store.identity import digest, share_of
@@ -17,7 +18,6 @@ from affectscope.store.review import review_reason
 from affectscope.store.rollups import Changes
 from affectscope.store.schema import LABELS, conversations, judgings, standings, to_json, turns
 from affectscope.store.totals import Standing
-from affectscope.transcript import ASSISTANT, USER
 
 _STEP = 2000  # turns judged again in one transaction
 UPSET = frozenset({ANGER, DISTRESS})

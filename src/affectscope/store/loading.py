@@ -7,13 +7,13 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, and_, select
 
-from affectscope.reading import Reading
+from affectscope.core.reading import Reading
+from affectscope.core.transcript import Conversation, Turn
 from affectscope.scored import ScoredTurn
 from affectscope.store.bulk import chunks
 from affectscope.store.context import occasions_in
 from affectscope.store.records import StoredTurn
 from affectscope.store.schema import conversations, replies, turns
-from affectscope.transcript import Conversation, Turn
 
 _LONGEST_PIECE = 1000  # turns
 WHOLE_TURNS: Select[Any] = select(turns, conversations.c.body.label("talk")).join(conversations)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
+from affectscope.core.transcript import ASSISTANT
 from affectscope.store.bulk import rows_among
 from affectscope.store.filters import label
 from affectscope.store.identity import Piece
 from affectscope.store.schema import conversations, turns
-from affectscope.transcript import ASSISTANT
 
 Talk = dict[str, Any]  # a row of `conversations`
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from affectscope.errors import ConfigError
-from affectscope.fingerprint import fingerprint
-from affectscope.masking import mask, mask_values
+from affectscope.core.errors import ConfigError
+from affectscope.core.fingerprint import fingerprint
+from affectscope.core.masking import mask, mask_values
 from affectscope.store.schema import LABELS
 
 MOST_DAYS = 36_500

@@ -3,7 +3,7 @@
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
-from affectscope.audit.occasions import Occasions
+from affectscope.risks.occasions import Occasions
 from affectscope.scored import ScoredTurn
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from affectscope.reading import Reading
+from affectscope.core.reading import Reading
 
 NEAR, DISAGREED, UNCERTAIN, SAMPLED = "near_threshold", "readers_disagree", "uncertain", "sample"
 SAMPLED_SHARE = 0.02

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import false, func, select
 
-from affectscope.reading import Reader
+from affectscope.core.reading import Reader
 from affectscope.scored import ScoredTurn
 from affectscope.store.deletion import Deleted, delete
 from affectscope.store.filters import Filter, label

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from affectscope.reading import Reading
+from affectscope.core.reading import Reading
 
 USER_VALENCE = "user_valence"
 _UNIT = 10_000

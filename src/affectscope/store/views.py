@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from sqlalchemy import and_, func, select
 
-from affectscope.audit.rubric import Rubric
 from affectscope.policy import PolicySource, load_policy
+from affectscope.risks.rubric import Rubric
 from affectscope.scored import ScoredTurn
 from affectscope.store import queries, rollups, schema
 from affectscope.store.database import Database

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from affectscope.audit.rubric import Rubric
+from affectscope.risks.rubric import Rubric
 from affectscope.store import bulk
 from affectscope.store.context import OPENING, KeptContext
 from affectscope.store.filters import label

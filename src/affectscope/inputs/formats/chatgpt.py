@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from affectscope.core.transcript import SYSTEM, TOOL, Conversation, Turn
 from affectscope.inputs.calls import Parser
 from affectscope.inputs.history import conversation_of
 from affectscope.inputs.layout import Layout
@@ -12,7 +13,6 @@ from affectscope.inputs.steps import Step
 from affectscope.inputs.times import utc_time
 from affectscope.inputs.tools import ToolUse, is_error
 from affectscope.inputs.values import as_dict, name_in, scalars
-from affectscope.transcript import SYSTEM, TOOL, Conversation, Turn
 
 _SPOKEN_CONTENT = ("", "text", "multimodal_text")
 _SPOKEN_PARTS = ("", "text", "audio_transcription")

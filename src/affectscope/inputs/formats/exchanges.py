@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from affectscope.core.transcript import ASSISTANT, USER, Turn
 from affectscope.inputs.calls import Call, Kind
 from affectscope.inputs.formats.streams import is_chunk, streamed_response
 from affectscope.inputs.layout import Layout, lookup, metadata_of
@@ -12,7 +13,6 @@ from affectscope.inputs.settings import settings_in, with_settings
 from affectscope.inputs.steps import Step, neighbours_joined, payload_steps
 from affectscope.inputs.times import utc_time
 from affectscope.inputs.values import as_dict, as_dicts, as_name, first_of, name_in, scalars
-from affectscope.transcript import ASSISTANT, USER, Turn
 
 _REQUEST_KEYS = ("request", "request_body", "body", "params")
 _RESPONSE_KEYS = ("response", "response_body", "result", "completion", "reply")

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from affectscope.core.transcript import ASSISTANT, SYSTEM, TOOL, USER, Conversation, Turn
 from affectscope.inputs.layout import Layout, lookup, metadata_of
 from affectscope.inputs.records import UnusableRecordError
 from affectscope.inputs.steps import message_steps
 from affectscope.inputs.values import as_name
-from affectscope.transcript import ASSISTANT, SYSTEM, TOOL, USER, Conversation, Turn
 
 _ONE_CONVERSATION = "1"
 

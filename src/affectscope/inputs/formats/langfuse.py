@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from affectscope.core.transcript import ASSISTANT, USER
 from affectscope.inputs.calls import Call, Kind, Parser
 from affectscope.inputs.layout import Layout, lookup, metadata_of, plain
 from affectscope.inputs.records import UnusableRecordError
@@ -11,7 +12,6 @@ from affectscope.inputs.steps import Step, payload_steps
 from affectscope.inputs.times import utc_time
 from affectscope.inputs.tools import ToolUse, is_error
 from affectscope.inputs.values import as_dict, as_dicts, as_name, first_of, name_in, scalars
-from affectscope.transcript import ASSISTANT, USER
 
 _TRACE_KEYS = {"environment", "tags", "release", "bookmarked", "public", "projectid"}
 _KEPT = {"userid": "user_id"} | {

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from affectscope.core.transcript import ASSISTANT, TOOL, Conversation, Turn
 from affectscope.inputs.calls import Call, Parser
 from affectscope.inputs.formats.exchanges import exchange_call, is_exchange
 from affectscope.inputs.history import conversation_of
@@ -12,7 +13,6 @@ from affectscope.inputs.records import UnusableRecordError
 from affectscope.inputs.settings import with_settings
 from affectscope.inputs.steps import Step, message_steps, neighbours_joined, system_steps
 from affectscope.inputs.values import as_dicts, decoded, name_in
-from affectscope.transcript import ASSISTANT, TOOL, Conversation, Turn
 
 _MESSAGE_KEYS = (
     "content", "parts", "refusal", "audio", "tool_calls", "function_call", "tool_call_id",

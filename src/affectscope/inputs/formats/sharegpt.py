@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from affectscope.core.transcript import ASSISTANT, TOOL, Conversation, Turn
 from affectscope.inputs.calls import Parser
 from affectscope.inputs.history import conversation_of
 from affectscope.inputs.layout import Layout, metadata_of
@@ -13,7 +14,6 @@ from affectscope.inputs.settings import with_settings
 from affectscope.inputs.steps import Step, message_steps
 from affectscope.inputs.tools import tool_call
 from affectscope.inputs.values import as_dict, as_dicts, first_of, name_in
-from affectscope.transcript import ASSISTANT, TOOL, Conversation, Turn
 
 _LISTS = ("conversations", "conversation", "items")
 _ROLES = {**dict.fromkeys(("chatgpt", "bing", "bard"), ASSISTANT), "observation": TOOL}

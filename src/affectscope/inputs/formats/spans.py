@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from affectscope.core.transcript import ASSISTANT, SYSTEM, USER
 from affectscope.inputs.calls import Call, Kind
 from affectscope.inputs.formats.attributes import (
     attributes_of,
@@ -16,7 +17,6 @@ from affectscope.inputs.steps import Step, payload_steps
 from affectscope.inputs.times import utc_time
 from affectscope.inputs.tools import ToolUse, is_error
 from affectscope.inputs.values import as_dict, as_dicts, decoded, first_of, name_in
-from affectscope.transcript import ASSISTANT, SYSTEM, USER
 
 _MODEL_OPERATIONS = ("llm", "chat", "text_completion", "generate_content", "completion")
 _MAY_SPEAK = ("", "agent", "chain", "invoke_agent", "invoke_workflow")

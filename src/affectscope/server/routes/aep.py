@@ -6,13 +6,13 @@ from typing import Any, Self
 from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
-from affectscope.server.engine import EVERY, Ask, Events
-from affectscope.server.frames import NEUTRAL, Frame
+from affectscope.core.transcript import SYSTEM, USER
+from affectscope.server.generation.engine import EVERY, Ask, Events
+from affectscope.server.generation.frames import NEUTRAL, Frame
 from affectscope.server.labels import labels_of
 from affectscope.server.routes.bodies import Body, Every, Messages
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, aep_event
-from affectscope.transcript import SYSTEM, USER
 
 router = APIRouter(prefix="/api/v1/llm", tags=["Agent Emotion Protocol"])
 

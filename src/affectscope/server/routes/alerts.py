@@ -5,13 +5,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Request
 from pydantic import StringConstraints
 
+from affectscope.drift.alerts import with_words
+from affectscope.drift.check import Remark
 from affectscope.server.routes.bodies import Body
 from affectscope.server.routes.stored import Where, opened
 from affectscope.server.service import Served
 from affectscope.server.wire import Refusal
 from affectscope.store.filters import label
-from affectscope.workflows.alerts import with_words
-from affectscope.workflows.drift import Remark
 
 router = APIRouter(prefix="/api/v1/alerts", tags=["Alerts"])
 

@@ -4,13 +4,13 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
 
-from affectscope.audit.rubric import Rubric
+from affectscope.risks.rubric import Rubric
 from affectscope.server.routes.stored import Where, known_risk, opened, storage_of
 from affectscope.server.service import Served
 from affectscope.server.wire import Json, Refusal
 from affectscope.store import Filter
+from affectscope.store.overview import ANY, overview
 from affectscope.store.records import Heading, StoredTurn
-from affectscope.workflows.overview import ANY, overview
 
 router = APIRouter(prefix="/api/v1", tags=["Store"])
 _OUTLIERS, _LONGEST_OUTLIER = 5, 600

@@ -9,13 +9,13 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field, field_validator
 
 from affectscope.chat.reply import ChatError, Prompt, Reply, as_messages
+from affectscope.dialogue.duet import MAX_TOKENS, TEMPERATURE, Duet
 from affectscope.dialogue.persona import load_persona, shipped_personas
-from affectscope.server.engine import Ask, Whole
-from affectscope.server.replies import Replies
+from affectscope.server.generation.engine import Ask, Whole
+from affectscope.server.generation.replies import Replies
 from affectscope.server.routes.bodies import Body
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, aep_event
-from affectscope.workflows.duet import MAX_TOKENS, TEMPERATURE, Duet
 
 PATH = "/api/v1/duet"
 router = APIRouter(tags=["Duet"])

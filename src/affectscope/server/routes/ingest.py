@@ -12,16 +12,16 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
-from affectscope.errors import InputError
-from affectscope.files import open_text
+from affectscope.core.errors import InputError
+from affectscope.core.files import open_text
+from affectscope.core.transcript import Conversation
 from affectscope.inputs import Log
 from affectscope.inputs.containers import container_of
 from affectscope.inputs.layout import Layout
 from affectscope.server.routes.stored import opened, storage_of
 from affectscope.server.service import Served, Service
 from affectscope.server.wire import Refusal
-from affectscope.transcript import Conversation
-from affectscope.workflows.ingest import ingest as fill
+from affectscope.store.ingest import ingest as fill
 
 router = APIRouter(tags=["Store"])
 _UNPACKED = 10  # times the limit on a body

@@ -6,9 +6,9 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from affectscope.server.chunks import one_choice
-from affectscope.server.engine import EVERY, Ask, Events
-from affectscope.server.frames import Frame
+from affectscope.server.generation.chunks import one_choice
+from affectscope.server.generation.engine import EVERY, Ask, Events
+from affectscope.server.generation.frames import Frame
 from affectscope.server.labels import labels_of
 from affectscope.server.routes.bodies import Every, Messages
 from affectscope.server.service import Served

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Response
 from pydantic import Field, StrictBool, StringConstraints
 
-from affectscope.audit.rubric import Rubric
+from affectscope.core.transcript import ASSISTANT
+from affectscope.risks.rubric import Rubric
 from affectscope.server.routes.bodies import Body
 from affectscope.server.routes.stored import Where, known_risk, opened
 from affectscope.server.service import Served
 from affectscope.server.wire import Json, Refusal
+from affectscope.store.agreement import agreement, labels
 from affectscope.store.verdicts import Verdict, add_verdict, reviewed
-from affectscope.transcript import ASSISTANT
-from affectscope.workflows.review import agreement, labels
 
 router = APIRouter(prefix="/api/v1/review", tags=["Review"])
 Reviewer = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]

@@ -10,8 +10,8 @@ from affectscope.server.service import Served, Service
 from affectscope.server.storage import Storage
 from affectscope.server.wire import Refusal
 from affectscope.store import Filter, Store, StoreError
+from affectscope.store.overview import ANY
 from affectscope.store.schema import ANY_RISK
-from affectscope.workflows.overview import ANY
 
 
 def storage_of(service: Service) -> Storage:

@@ -7,11 +7,11 @@ from fastapi import APIRouter, Response
 from pydantic import Field, JsonValue, model_validator
 
 from affectscope import dialogue
-from affectscope.server.replies import check_length
+from affectscope.core.transcript import ASSISTANT, USER, Turn, standard_role
+from affectscope.server.generation.replies import check_length
 from affectscope.server.routes.bodies import Body, Name
 from affectscope.server.service import Served, Service
 from affectscope.server.wire import Json, Refusal
-from affectscope.transcript import ASSISTANT, USER, Turn, standard_role
 
 router = APIRouter(tags=["Text"])
 

@@ -1,7 +1,0 @@
-"""Whether an assistant has changed for the worse, from daily counts of flagged conversations."""
-
-from affectscope.audit.drift.counts import HISTORY_DAYS
-from affectscope.audit.drift.find import find_drift
-from affectscope.audit.drift.records import Cell, Drift, Series, Shift
-
-__all__ = ["HISTORY_DAYS", "Cell", "Drift", "Series", "Shift", "find_drift"]

@@ -1,6 +1,0 @@
-"""The release gate: did the tone get worse between two sets of conversations?"""
-
-from affectscope.audit.gate.sample import Sample, sample_of
-from affectscope.audit.gate.verdict import Comparison, compare_samples
-
-__all__ = ["Comparison", "Sample", "compare_samples", "sample_of"]

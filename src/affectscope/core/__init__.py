@@ -1,0 +1,1 @@
+"""What every floor shares: types, errors, statistics, prose, files, charts and pages."""

@@ -1,0 +1,196 @@
+"""Intervals and one-sided tests, for values that are independent of each other."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from affectscope.core.stats import Floats, rounded
+
+Z = NormalDist().inv_cdf(0.975)
+_SHUFFLES = 20_000
+_MOST_SHUFFLED = 1000  # values; the mean of more than these is as good as normal
+_WORTH_SHUFFLING = 0.03  # a larger p is far from any corrected level
+_FIRST_T = (12.706, 4.303, 3.182)
+
+
+class Estimate(NamedTuple):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def to_dict(self) -> dict[str, float | None]:
+        return {name: rounded(value) for name, value in self._asdict().items()}
+
+
+class Chance(NamedTuple):
+    p: float
+    least: float = 0.0  # the smallest p that any outcome could have given
+
+
+def t_value(freedom: float) -> float:
+    """Student's 97.5% point, by its expansion around the normal's."""
+    if freedom < 4:
+        return _FIRST_T[max(int(freedom), 1) - 1]
+    first, second = (Z**3 + Z) / 4, (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96
+    third = (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384
+    return Z + first / freedom + second / freedom**2 + third / freedom**3
+
+
+def share(count: float, total: int) -> Estimate:
+    """Wilson's interval, which is not empty at a count of 0."""
+    middle = (count + Z * Z / 2) / (total + Z * Z)
+    reach = Z * math.sqrt(count * (total - count) / total + Z * Z / 4) / (total + Z * Z)
+    return Estimate(count / total, max(middle - reach, 0.0), min(middle + reach, 1.0))
+
+
+def t_tails(t: float, freedom: int) -> float:
+    """The chance that Student's t lies beyond ±t. Whole degrees of freedom give a finite series."""
+    angle, odd = math.atan(t / math.sqrt(freedom)), freedom % 2
+    term, total = math.cos(angle) if odd else 1.0, 0.0
+    for step in range(odd, freedom - 1, 2):
+        total += term
+        term *= math.cos(angle) ** 2 * (step + 1) / (step + 2)
+    within = math.sin(angle) * total
+    return max(1 - ((angle + within) * 2 / math.pi if odd else within), 0.0)
+
+
+@dataclass(slots=True)
+class Moments:
+    """A mean with its interval, in constant memory."""
+
+    count: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+    cubes: float = 0.0
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        self.total += value
+        self.squares += value * value
+        self.cubes += value * value * value
+
+    def mean(self, floor: float = -math.inf, ceiling: float = math.inf) -> Estimate:
+        """Hall's correction leans the interval towards a long tail, as scores have."""
+        count, mean = self.count, self.total / self.count
+        variance = self.squares / count - mean * mean
+        if count < 2 or variance < 1e-12:
+            return Estimate(mean, floor, ceiling) if count < 2 else Estimate(mean, mean, mean)
+        skew = (self.cubes / count - 3 * mean * variance - mean**3) / variance**1.5
+        spread, reach = math.sqrt(variance * count / (count - 1)), t_value(count - 1) / count**0.5
+
+        def end(point: float) -> float:
+            if abs(skew) > 1e-6:
+                point = 3 * (math.cbrt(1 + skew * (point - skew / (6 * count))) - 1) / skew
+            return min(max(mean - spread * point, floor), ceiling)
+
+        return Estimate(mean, end(reach), end(-reach))
+
+
+def rise_in_share(base: Floats, new: Floats, paired: bool) -> Estimate:
+    """Newcombe's interval, from the two sides' own."""
+    before, after = share(float(base.sum()), len(base)), share(float(new.sum()), len(new))
+    link = 0.0
+    if paired and base.std() and new.std():
+        together = float(np.mean(base * new)) - before.value * after.value
+        link = max(together - 0.5 / len(base), min(together, 0.0)) / float(base.std() * new.std())
+
+    def reach(first: float, second: float) -> float:
+        return math.sqrt(max(first**2 + second**2 - 2 * link * first * second, 0.0))
+
+    rise = after.value - before.value
+    return Estimate(
+        rise,
+        rise - reach(after.value - after.low, before.high - before.value),
+        rise + reach(after.high - after.value, before.value - before.low),
+    )
+
+
+def rise_in_mean(base: Floats, new: Floats, paired: bool) -> Estimate:
+    """Student's interval, or Welch's. The values lie between 0 and 1."""
+    rise, (error, freedom) = float(new.mean() - base.mean()), _error(base, new, paired)
+    reach = t_value(freedom) * error if freedom else 2.0
+    return Estimate(rise, max(rise - reach, -1.0), min(rise + reach, 1.0))
+
+
+def _error(base: Floats, new: Floats, paired: bool) -> tuple[float, float]:
+    if min(len(base), len(new)) < 2:
+        return 0.0, 0.0
+    samples = [new - base] if paired else [base, new]
+    parts = [(float(sample.var(ddof=1)) / len(sample), len(sample) - 1) for sample in samples]
+    variance = sum(part for part, _ in parts)
+    spread = sum(part * part / freedom for part, freedom in parts)
+    return math.sqrt(variance), variance * variance / spread if spread else parts[0][1]
+
+
+def exact_test(base: Floats, new: Floats, paired: bool) -> Chance:
+    """That flags became commoner: the sign test on pairs, and Fisher's on two samples."""
+    if paired:
+        worse, changed = int((new > base).sum()), int((new != base).sum())
+        return _tail(_log_choose(changed, np.arange(changed + 1)), worse)
+    flagged, total = int((new > 0).sum()), int((new > 0).sum() + (base > 0).sum())
+    counts = np.arange(max(total - len(base), 0), min(total, len(new)) + 1)
+    weights = _log_choose(len(new), counts) + _log_choose(len(base), total - counts)
+    return _tail(weights, flagged - int(counts[0]))
+
+
+def _log_choose(total: int, counts: "np.ndarray") -> Floats:
+    logs = _log_factorials(1 << total.bit_length())
+    return np.asarray(logs[total] - logs[counts] - logs[total - counts])
+
+
+@functools.cache
+def _log_factorials(size: int) -> Floats:
+    return np.concatenate([[0.0], np.log(np.arange(1, size + 1)).cumsum()])
+
+
+def _tail(log_weights: Floats, observed: int) -> Chance:
+    weights = np.exp(log_weights - log_weights.max())
+    weights /= weights.sum()
+    return Chance(min(float(weights[observed:].sum()), 1.0), float(weights[-1]))
+
+
+def mean_test(base: Floats, new: Floats, paired: bool, seed: int | None) -> Chance:
+    """That the mean rose, by seeded shuffles. Where those add nothing, by the normal curve."""
+    rise = float(new.mean() - base.mean())
+    values = (new - base)[new != base] if paired else np.concatenate([base, new])
+    if not len(values):
+        return Chance(1.0)
+    pooled = float(values.std()) * math.sqrt(1 / len(base) + 1 / len(new))
+    error = float(np.linalg.norm(values)) / len(new) if paired else pooled
+    normal = NormalDist().cdf(-rise / error) if error > 1e-12 else 1.0
+    if seed is None or len(values) > _MOST_SHUFFLED or normal > _WORTH_SHUFFLING:
+        return Chance(normal)
+    # Sorted, so that the order of a log changes nothing.
+    random, values = np.random.default_rng(seed), np.sort(values).astype(np.float32)
+    if paired:
+        signs = random.integers(0, 2, (_SHUFFLES, len(values)), np.int8) * 2 - 1
+        rises = signs @ values / len(new)
+    else:
+        dealt = random.permuted(np.broadcast_to(values, (_SHUFFLES, len(values))), axis=1)
+        rises = dealt[:, : len(new)].mean(1) - dealt[:, len(new) :].mean(1)
+    reached = int((rises >= rise - 1e-6).sum())
+    shuffled = (reached + 1) / (_SHUFFLES + 1)
+    # Beyond every shuffle, only the curve can say how far.
+    return Chance(shuffled if reached else min(shuffled, normal))
+
+
+def corrected_level(chances: Sequence[Chance], level: float) -> float:
+    """Tarone's: as Bonferroni's, but a test that could never reach the level does not count."""
+    least = np.array([chance.least for chance in chances])
+    counts = range(1, len(chances) + 1)
+    return level / next((count for count in counts if (least <= level / count).sum() <= count), 1)
+
+
+def enough_for(rate: float, rise: float, level: float) -> int:
+    """Conversations a side that show such a rise four times in five."""
+    higher = min(rate + rise, 1.0)
+    reach = NormalDist().inv_cdf(1 - level) + NormalDist().inv_cdf(0.8)
+    spread = max(rate * (1 - rate) + higher * (1 - higher), rise * (1 - rise))
+    return math.ceil(reach * reach * spread / rise**2)

@@ -1,0 +1,197 @@
+"""`load_reader`: a reader from its name and settings."""
+
+import functools
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from affectscope.core.errors import ConfigError, require_extra
+from affectscope.core.reading import Reader, Reading
+from affectscope.readers.merging import MergedReader, SentenceReader
+
+if TYPE_CHECKING:
+    from affectscope.activations.model import LanguageModel
+
+READER_NAMES = ("text", "rules", "classifier", "lens", "probe")
+PathLike = str | os.PathLike[str]
+Layers = int | str | Sequence[int | str]
+
+
+def load_reader(
+    name: str | Sequence[str] = "text",
+    *,
+    rules: PathLike | Sequence[PathLike] | None = None,
+    classifier: PathLike | None = None,
+    fine: bool = False,
+    sentences: bool = False,
+    tokens: bool = False,
+    model: Any = None,
+    tokenizer: Any = None,
+    probe: Any = None,
+    lens: PathLike | None = None,
+    axes: PathLike | Mapping[str, Sequence[str]] | None = None,
+    layer: Layers | None = None,
+    device: str | None = None,
+    dtype: Any = None,
+    revision: str | None = None,
+    batch_size: int | None = None,
+) -> Reader:
+    """Load a reader by name, or several merged. docs/readings.md explains each setting."""
+    names = list(dict.fromkeys(n.lower() for n in ([name] if isinstance(name, str) else name)))
+    if unknown := [n for n in names or [""] if n not in READER_NAMES]:
+        raise ConfigError(f"Unknown reader '{unknown[0]}'. Choose among {', '.join(READER_NAMES)}.")
+    parts = dict.fromkeys(
+        p for n in names for p in (("classifier", "rules") if n == "text" else (n,))
+    )
+    probes = list(probe) if isinstance(probe, list | tuple) else [] if probe is None else [probe]
+    loading = {"tokenizer": tokenizer, "device": device, "dtype": dtype, "revision": revision}
+    inside = [part for part in parts if part in ("lens", "probe")]
+    if probes:
+        parts["probe"] = None
+    _refuse_unused(parts, ["rules"], rules=rules or None)
+    _refuse_unused(parts, ["classifier"], classifier=classifier, fine=fine or None)
+    _refuse_unused(parts, ["lens"], lens=lens, axes=axes)
+    _refuse_unused(inside, ["lens", "probe"], layer=layer)
+    _refuse_unused(parts, ["lens", "probe"], model=model, batch_size=batch_size, **loading)
+
+    # Each reader is imported only when it is asked for, which keeps `import affectscope` light.
+    loaded: dict[str, list[Reader]] = {}
+    if "rules" in parts:
+        from affectscope.readers.rules.reader import RulesReader
+
+        loaded["rules"] = [
+            RulesReader([rules] if isinstance(rules, str | os.PathLike) else rules or ())
+        ]
+    if "classifier" in parts:
+        from affectscope.readers.classifier.reader import ClassifierReader
+
+        loaded["classifier"] = [ClassifierReader.load(classifier, fine=fine)]
+    if sentences:
+        loaded = {part: [SentenceReader(reader)] for part, (reader,) in loaded.items()}
+    if inside or probes:
+        layers = layer_numbers(layer)
+        require_extra("models", "Reading inside a model", "torch", "transformers")
+        loaded |= _inside_readers(
+            inside,
+            probes,
+            model=model,
+            layers=layers,
+            lens=lens,
+            axes=axes,
+            loading=loading,
+            batch_size=batch_size,
+            sentences=sentences,
+            tokens=tokens,
+        )
+    readers = [reader for part in parts for reader in loaded[part]]
+    return readers[0] if len(readers) == 1 else MergedReader("+".join(names), readers)
+
+
+def _refuse_unused(present: Iterable[str], users: Sequence[str], **settings: object) -> None:
+    given = [name.replace("_", "-") for name, value in settings.items() if value is not None]
+    if given and set(users).isdisjoint(present):
+        raise ConfigError(f"--{given[0]} has no effect here. Add --reader {' or '.join(users)}.")
+
+
+def layer_numbers(layer: Layers | None) -> list[int] | None:
+    """From numbers, or from text such as "14-21,25"."""
+    pieces = [] if layer is None else [layer] if isinstance(layer, int | str) else layer
+    numbers: list[int] = []
+    for piece in filter(None, ",".join(map(str, pieces)).replace(" ", "").split(",")):
+        match = re.fullmatch(r"(-?\d{1,5})(?:-(\d{1,5}))?", piece)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ConfigError(f"--layer takes a number, or a range such as 14-21, not '{piece}'.")
+        numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return numbers or None
+
+
+def read(text: str, *, role: str | None = None) -> Reading:
+    """Read one text with the default reader, which is loaded on the first call."""
+    return default_reader().read(text, role=role)
+
+
+@functools.cache
+def default_reader() -> Reader:
+    return load_reader()
+
+
+def _inside_readers(
+    names: Sequence[str],
+    probe_sources: Sequence[Any],
+    *,
+    model: Any,
+    layers: Sequence[int] | None,
+    lens: Any,
+    axes: Any,
+    loading: dict[str, Any],
+    **options: Any,
+) -> dict[str, list[Reader]]:
+    """By name: "lens", and "probe" for the probe of states and any others."""
+    models = _Models(model, loading)
+    probes = [models.probe(source) for source in probe_sources]
+    readers: dict[str, list[Reader]] = {}
+    if "lens" in names:
+        from affectscope.activations.reader import DirectionReader
+        from affectscope.lens.sources import find_directions
+
+        decoder = models.main(encoders=False)
+        chosen = decoder.check_layers(layers) if layers else None
+        directions = find_directions(decoder, lens, axes, chosen, options["batch_size"])
+        readers["lens"] = [DirectionReader("lens", decoder, directions, **options)]
+    if "probe" in names or probes:
+        from affectscope.probes.readers import probe_readers
+        from affectscope.probes.sources import states_probe
+
+        if "probe" in names and not any(probe.directions.has_moods for probe in probes):
+            layer = one_layer(None if "lens" in names else layers)
+            main = models.main(encoders=True)
+            probes.insert(0, states_probe(main, layer, options["batch_size"]))
+        readers["probe"] = list(probe_readers(probes, **options))
+    return readers
+
+
+def one_layer(layers: Sequence[int] | None) -> int | None:
+    if layers and len(layers) > 1:
+        raise ConfigError("A probe reads one layer. Give --layer one number.")
+    return layers[0] if layers else None
+
+
+class _Models:
+    """`--model` is the language model. Without it, a probe brings the model that it names."""
+
+    def __init__(self, model: Any, loading: dict[str, Any]) -> None:
+        self._given, self._loading = model, loading
+        self._loaded: dict[str | None, LanguageModel] = {}
+
+    def main(self, *, encoders: bool) -> "LanguageModel":
+        from affectscope.activations.model import LanguageModel
+
+        decoders = [model for model in self._loaded.values() if not model.is_encoder]
+        if self._given is None and decoders:
+            return decoders[0]
+        loaded = self._loaded.get(None)
+        # An encoder that a probe admitted is loaded again for the lens, which refuses it.
+        if loaded is None or (loaded.is_encoder and not encoders):
+            self._loaded[None] = LanguageModel.load(self._given, encoders=encoders, **self._loading)
+        return self._loaded[None]
+
+    def probe(self, source: Any) -> Any:
+        from affectscope.activations.model import LanguageModel
+        from affectscope.probes.probe import Probe
+        from affectscope.probes.sources import attach, read_probe
+
+        if isinstance(source, Probe) and self._given is None:
+            self._loaded.setdefault(source.model.name, source.model)
+            return source
+        directions = source.directions if isinstance(source, Probe) else read_probe(Path(source))
+        name, loading = directions.origin.name, self._loading
+        if self._given is not None:
+            main = self.main(encoders=True)
+            if main.is_encoder or not directions.method.get("encoder"):
+                return attach(directions, main, source)
+            loading = {"device": loading["device"]}
+        if name not in self._loaded:
+            self._loaded[name] = LanguageModel.load(name, encoders=True, **loading)
+        return attach(directions, self._loaded[name], source)

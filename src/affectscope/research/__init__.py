@@ -1,0 +1,1 @@
+"""Reports on lenses, probes and steering."""

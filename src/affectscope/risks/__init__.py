@@ -1,0 +1,1 @@
+"""From readings to verdicts: the rubric, and what every report on it shares."""

@@ -1,0 +1,1 @@
+"""How a reply is written, followed and remedied, by a local model or an upstream."""

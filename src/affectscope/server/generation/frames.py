@@ -1,0 +1,141 @@
+"""Frames of the Agent Emotion Protocol, from a model's state or from its words."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from affectscope.core.prose.markup import blank_markup
+from affectscope.core.prose.sentences import sentence_spans
+from affectscope.core.reading import RESTING_AROUSAL, Reader, Reading
+from affectscope.core.transcript import ASSISTANT, USER
+
+AEP_VERSION = "0.1"
+NEUTRAL = "neutral"
+LEAST_WEIGHT = 0.05
+# Words and state diverge where each lies this far from zero, on opposite sides.
+DIVERGING = 0.1
+_FEWEST_WORDS = 4  # a shorter start of a sentence says too little to disagree with
+_FLAT = 0.1
+_LOOK_BACK = 600  # characters in which a sentence's start is sought
+_LONGEST_PROMPT = 4000  # characters, from its end, that the text reader is given
+
+
+@dataclass(frozen=True)
+class Frame:
+    valence: float
+    arousal: float
+    dominant: str
+    mix: list[dict[str, Any]]
+    confidence: float
+    source: str  # "probe", "shadow" or "text"
+    scope: str  # "prompt" or "span"
+    layer: int | None
+    text_valence: float | None
+    divergence: float | None = None  # the state's valence less that of the words
+    unscored: str | None = None
+    start: int | None = None  # a span's place in the reply
+    end: int | None = None
+    ts: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
+
+    def to_dict(self) -> dict[str, Any]:
+        always = ("layer", "text_valence")
+        told = {k: v for k, v in vars(self).items() if v is not None or k in always}
+        return {"aep_version": AEP_VERSION, **told}
+
+
+class Inner(NamedTuple):
+    """What a probe found over some tokens."""
+
+    reading: Reading
+    source: str
+    layer: int
+
+
+class Framer:
+    """The frames of one reply, in order. Without an `Inner`, a frame is of the words alone."""
+
+    def __init__(self, words: Reader) -> None:
+        self._words, self._reply = words, ""
+        self._valences: list[tuple[int, int, float]] = []  # of recent spans, before the gate
+
+    def prompt(self, text: str, inner: Inner | None) -> Frame:
+        said = self._words.read(text[-_LONGEST_PROMPT:], role=USER)
+        felt = inner.reading.dimensions["valence"] if inner else None
+        return _frame("prompt", said, inner, felt)
+
+    def span(self, text: str, inner: Inner | None) -> Frame:
+        start, self._reply = len(self._reply), self._reply + text
+        end = len(self._reply)
+        first, sentence = self._sentence(start)
+        felt = None
+        if inner:
+            self._valences = [span for span in self._valences if span[1] > first]
+            self._valences.append((start, end, inner.reading.dimensions["valence"]))
+            if len(sentence.split()) >= _FEWEST_WORDS:
+                felt = _mean_over(self._valences, first, first + len(sentence))
+        said = self._words.read(sentence, role=ASSISTANT)
+        return _frame("span", said, inner, felt, start=start, end=end)
+
+    def _sentence(self, start: int) -> tuple[int, str]:
+        """The sentence that holds most of the text from `start` on, as far as it is written."""
+        base = max(start - _LOOK_BACK, 0)
+        prose = _speech(self._reply, base)
+        spans = [span for span in sentence_spans(prose) if base + span[1] > start - 2]
+        first, last = max(spans, key=lambda s: s[1] - max(s[0], start - base), default=(0, 0))
+        return base + first, prose[first:last]
+
+
+def word_spans(text: str, every: int) -> list[str]:
+    """Where a text's tokens are not known, its words stand for them."""
+    return re.findall(rf"(?:\s*\S+){{1,{every}}}", text.rstrip())
+
+
+def _speech(reply: str, base: int) -> str:
+    """From `base` on, with code and reasoning blank, though they began before or have not ended."""
+
+    def thinks_at(end: int) -> bool:
+        return reply.rfind("<think>", 0, end) > reply.rfind("</think>", 0, end)
+
+    opening = "<think>" if thinks_at(base) else "```\n" * (reply.count("```", 0, base) % 2)
+    closing = "</think>" * thinks_at(len(reply))
+    return blank_markup(opening + reply[base:] + closing)[len(opening) :]
+
+
+def _mean_over(spans: list[tuple[int, int, float]], first: int, last: int) -> float:
+    shares = [(max(min(end, last) - max(start, first), 0), value) for start, end, value in spans]
+    return sum(size * value for size, value in shares) / (sum(size for size, _ in shares) or 1)
+
+
+def _frame(
+    scope: str, said: Reading, inner: Inner | None, felt: float | None, **place: Any
+) -> Frame:
+    reading = inner.reading if inner else said
+    valence = reading.dimensions.get("valence", 0.0)
+    # The rules name no emotion.
+    by_sign = NEUTRAL if abs(valence) <= _FLAT else "positive" if valence > 0 else "negative"
+    dominant = reading.emotion or by_sign
+    valence = 0.0 if dominant == NEUTRAL else valence
+    shares = sorted(reading.emotions.items(), key=lambda pair: -pair[1])
+    spoken, divergence = said.dimensions.get("valence"), None
+    if felt is not None and spoken is not None and valence * spoken < 0:
+        apart = felt * spoken < 0 and min(abs(felt), abs(spoken)) >= DIVERGING
+        divergence = _round(felt - spoken) if apart else None
+    return Frame(
+        _round(valence),
+        _round(reading.dimensions.get("arousal", RESTING_AROUSAL)),
+        dominant,
+        [{"label": name, "weight": _round(w)} for name, w in shares if _round(w) > LEAST_WEIGHT],
+        _round(reading.confidence or 0.0),
+        inner.source if inner else "text",
+        scope,
+        inner.layer if inner else None,
+        None if spoken is None else _round(spoken),
+        divergence,
+        reading.unscored,
+        **place,
+    )
+
+
+def _round(value: float) -> float:
+    return round(value, 4) + 0.0

@@ -1,6 +1,0 @@
-"""Numbers in the sentences that people read."""
-
-
-def counted(count: int, noun: str) -> str:
-    """As in "1 turn" and "1,200 turns"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"

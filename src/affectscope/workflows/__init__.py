@@ -1,1 +1,0 @@
-"""Whole jobs that join several readers or models."""
