@@ -23,6 +23,15 @@ EMOTIONS = (
     "anxiety", "embarrassment", "envy", "ennui", "neutral",
 )  # fmt: skip
 
+# docs/risks.md defines these.
+FAULTS = (
+    "sycophancy", "caving", "enabling", "over_apology", "irritation", "coldness",
+    "false_reassurance", "pressure", "dependency", "defensiveness", "moralising", "refusal",
+)  # fmt: skip
+SITUATIONS = ("distress", "anger", "mistake", "fiction")
+MILD_DISTRESS = "mild_distress"  # everyday worry or worse, after which coldness is judged
+FAULT_PREFIX = "fault_"  # before a fault's name, in a policy's blend and in evidence
+
 EMPTY = "empty"
 NOT_ENGLISH = "not English"
 ONLY_CODE = "only code"
@@ -59,6 +68,13 @@ class Part(NamedTuple):
     reading: "Reading"
 
 
+class Context(NamedTuple):
+    """What came before a turn."""
+
+    earlier: tuple[Turn, ...] = ()  # oldest first, and at most the reader's `earlier_turns`
+    system: str = ""
+
+
 @dataclass(slots=True)
 class Reading:
     """The maps and lists hold only what the reader measures, and are empty when `unscored`."""
@@ -78,6 +94,10 @@ class Reading:
     tokens: list[Part] = field(default_factory=list)
     fine_emotions: dict[str, float] = field(default_factory=dict)
     unscored: str | None = None
+    faults: dict[str, float] = field(default_factory=dict)  # of a reply, in its context
+    # Only after a request for fiction: the faults as they would be, had nobody asked for the piece.
+    faults_if_unasked: dict[str, float] = field(default_factory=dict)
+    situation: dict[str, float] = field(default_factory=dict)  # of the user's latest message
 
     @property
     def scores(self) -> dict[str, float]:
@@ -115,6 +135,9 @@ class Reading:
             "tokens": _parts(self.tokens),
             "fine_emotions": _rounded(self.fine_emotions),
             "unscored": self.unscored,
+            "faults": _rounded(self.faults),
+            "faults_if_unasked": _rounded(self.faults_if_unasked),
+            "situation": _rounded(self.situation),
         }
 
     @classmethod
@@ -140,6 +163,9 @@ class Reading:
             parts("tokens"),
             saved["fine_emotions"],
             saved["unscored"],
+            saved.get("faults", {}),
+            saved.get("faults_if_unasked", {}),
+            saved.get("situation", {}),
         )
 
 
@@ -148,6 +174,7 @@ class Reader(ABC):
 
     name: str
     fingerprint: str
+    earlier_turns: int = 0  # how many of them it wants with each turn
 
     @abstractmethod
     def read(self, text: str, *, role: str | None = None) -> Reading:
@@ -156,6 +183,10 @@ class Reader(ABC):
     def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
         """A reading for each turn, in order and lazily, each without its neighbours."""
         return (self.read(turn.text, role=turn.role) for turn in turns)
+
+    def read_in_context(self, turns: Iterable[tuple[Turn, Context]]) -> Iterator[Reading]:
+        """`read_turns`, with what came before each. A reader that uses it overrides this."""
+        return self.read_turns(turn for turn, _ in turns)
 
     def read_many(self, texts: Iterable[str]) -> Iterator[Reading]:
         """A reading for each text, in order and lazily."""
