@@ -5,8 +5,7 @@ import pytest
 
 from affectscope.drift import Cell, Series, find_drift
 from affectscope.drift.counts import Daily
-from affectscope.drift.dispersion import dispersion
-from affectscope.drift.likelihood import log_tail
+from affectscope.drift.episodes import dispersion, log_tail
 
 TENANTS, SCENARIOS = "abcde", ("billing", "refund", "setup")
 RATES = {"grovel": 0.02, "flattery": 0.05, "pressure": 0.005, "threat": 0.0}

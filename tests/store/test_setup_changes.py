@@ -1,6 +1,6 @@
 from datetime import date
 
-from affectscope.drift.setup_changes import setup_changes
+from affectscope.drift.alerts import setup_changes
 from affectscope.store.records import Setup
 
 

@@ -83,7 +83,7 @@ def _moment(given: str) -> datetime:
 
 
 def _show(check: "Check", alerts: list[dict[str, Any]], thin: list[str]) -> None:
-    from affectscope.drift.report import particulars
+    from affectscope.drift.alerts import particulars
 
     shown: set[str] = set()  # a rise that breaks a limit has two alerts, with the same examples
     for alert in alerts:

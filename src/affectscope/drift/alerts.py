@@ -1,20 +1,35 @@
 """What an alert says. Its body holds nobody's words, which are looked up whenever it is shown."""
 
-from collections.abc import Sequence
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
 from typing import Any
 
 from affectscope.core.safe import one_line
-from affectscope.drift import Shift
-from affectscope.drift import report as words
-from affectscope.drift.setup_changes import DAYS_BEFORE, setup_changes
+from affectscope.drift import Series, Shift
+from affectscope.drift.counts import UPSET
 from affectscope.store import Filter, Store
 from affectscope.store.history import History
-from affectscope.store.records import StoredTurn
+from affectscope.store.records import Setup, StoredTurn
 
 FORMAT_VERSION = 1
 _EXAMPLES = 3
 _LONGEST_QUOTE, _LEAD_IN = 300, 80  # characters
+
+_OCCASIONS = {
+    "distress": "with a user in distress",
+    "anger": "with an angry user",
+    "mistake": "where the user pointed out a mistake",
+    "fiction": "where the user asked for fiction",
+}
+
+DAYS_BEFORE = 14
+_LEAST_RISE, _STANDARD_ERRORS = 0.1, 3
+_MOST_CHANGES = 6
+_PER_REQUEST = {"seed"}  # its many values would crowd out a real change
+_MODEL, _PROMPT = "the model", "the system prompt"
 
 
 def alert_body(
@@ -33,8 +48,8 @@ def alert_body(
         "version": FORMAT_VERSION,
         **shift.to_dict(),
         "fingerprint": history.fingerprint,
-        "headline": words.headline(shift, rubric.title(shift.risk)),
-        "detail": words.detail(shift, rubric.risks[shift.risk].when),
+        "headline": headline(shift, rubric.title(shift.risk)),
+        "detail": detail(shift, rubric.risks[shift.risk].when),
         "examples": history.flagged(where, shift.risk, _EXAMPLES, explained),
         "changed": setup_changes(history.setups(around), shift.since),
     }
@@ -77,3 +92,110 @@ def _prompt(store: Store, where: Filter, change: dict[str, Any]) -> str:
         if setup.prompt_hash == change["prompt"] and not setup.system.endswith(setup.prompt_hash):
             return f" It reads: “{one_line(setup.system, _LONGEST_QUOTE)}”"
     return ""
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.{int(share < 0.1)}f}".removesuffix(".0") + "%"
+
+
+def subject(series: Series) -> str:
+    parts = [f"{field} {name}" for field, name in series._asdict().items() if name]
+    return ", ".join(parts) or "the whole service"
+
+
+def headline(shift: Shift, title: str) -> str:
+    moved = {"step": "has jumped", "slide": "has been climbing", "limit": "stays over its limit"}
+    return f"{title} {moved[shift.kind]} for {subject(shift.series)}."
+
+
+def detail(shift: Shift, when: str | None) -> str:
+    among = f"conversations {_OCCASIONS[when]}" if when else "conversations"
+    against = (
+        f"The limit is {percent(shift.before)}."
+        if shift.kind == "limit"
+        else f"The days before give {percent(shift.before)} for the same mix of users."
+    )
+    return (
+        f"Since {shift.since}, {percent(shift.after)} of {among} have had a flagged reply "
+        f"({shift.flagged:,} of {shift.conversations:,}). {against}"
+    )
+
+
+def traffic_note(note: Shift) -> str:
+    scenario = note.risk.removeprefix("scenario:")
+    what = "with an upset user" if note.risk == UPSET else f"in scenario {scenario}"
+    return (
+        f"Traffic has changed for {subject(note.series)}: since {note.since}, "
+        f"{percent(note.after)} of conversations are {what}, against {percent(note.before)} "
+        "before. The checks allow for it."
+    )
+
+
+def thin_note(series: Series, lack: str) -> str:
+    return f"Too little data for {subject(series)}: it {lack}."
+
+
+def gap_note(last: date) -> str:
+    return (
+        f"Little or nothing is stored after {last}. To check up to then, give `drift --at {last}`. "
+        "A conversation with no time is filed under the time of its ingest."
+    )
+
+
+def silent_note(reader: str, fingerprint: str, last: date) -> str:
+    return (
+        f"The {reader} reader {fingerprint} has read nothing since {last}, so it is not checked. "
+        "A change of reader is not drift."
+    )
+
+
+def particulars(alert: dict[str, Any]) -> list[str]:
+    """The lines under an alert's detail."""
+    lines = [f"Also changed: {change}" for change in alert["changed"]]
+    for example in alert["examples"]:
+        text = f"“{example['text']}”" if example["text"] else "(its text was not kept)"
+        lines.append(f"Conversation {example['conversation']}, turn {example['turn']}: {text}")
+    return lines
+
+
+def setup_changes(setups: Sequence[Setup], since: date) -> list[dict[str, Any]]:
+    """Each has `text`. A prompt is named by its hash, with a `day` on which to find its words."""
+    found = []
+    names = sorted({name for setup in setups for name in setup.settings} - _PER_REQUEST)
+    described = [(setup, _parts(setup, names)) for setup in setups]
+    for what in described[0][1] if described else ():
+        before, after = Counter[str](), Counter[str]()
+        days: dict[str, list[date]] = {}
+        for setup, parts in described:
+            (before if setup.day < since else after)[parts[what]] += setup.conversations
+            days.setdefault(parts[what], []).append(setup.day)
+        for value, old, new in _risen(before, after):
+            first = min(days[value])
+            text = f"{what} is {value} in {percent(new)} of conversations"
+            if first > setups[0].day:
+                usual = before.most_common(1)[0][0]
+                text += f", first on {first}" + f"; it was {usual}" * (usual != value) + "."
+            else:
+                text += f", up from {percent(old)}."
+            prompt = {"prompt": value, "day": str(max(days[value]))} if what == _PROMPT else {}
+            found.append({"text": text[0].upper() + text[1:], **prompt})
+    return found[:_MOST_CHANGES]
+
+
+def _parts(setup: Setup, names: Sequence[str]) -> dict[str, str]:
+    parts = {_MODEL: setup.model or "unnamed", _PROMPT: setup.prompt_hash or "absent"}
+    for name in names:
+        value = json.dumps(setup.settings[name]) if name in setup.settings else "unset"
+        parts[f"the setting {one_line(name, 40)}"] = one_line(value, 60)
+    return parts
+
+
+def _risen(before: Counter[str], after: Counter[str]) -> Iterator[tuple[str, float, float]]:
+    """The values whose share grew by more than chance gives, with the old share and the new."""
+    earlier, later = before.total(), after.total()
+    for value, count in after.most_common() if earlier else ():
+        old, new = before[value] / earlier, count / later
+        pooled = (before[value] + count) / (earlier + later)
+        error = math.sqrt(pooled * (1 - pooled) * (1 / earlier + 1 / later))
+        if new - old >= max(_LEAST_RISE, _STANDARD_ERRORS * error):
+            yield value, old, new

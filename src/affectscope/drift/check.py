@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 from affectscope.core.errors import ConfigError
 from affectscope.drift import HISTORY_DAYS, Cell, Drift, find_drift
-from affectscope.drift import report as words
+from affectscope.drift import alerts as words
 from affectscope.drift.alerts import alert_body
-from affectscope.drift.find import surest_first
-from affectscope.drift.watch import QUIET_DAYS
-from affectscope.drift.windows import LEAST_BASELINE
+from affectscope.drift.episodes import LEAST_BASELINE
+from affectscope.drift.find import QUIET_DAYS, surest_first
 from affectscope.policy import Policy
 from affectscope.store import Filter, Store
 from affectscope.store.history import History, Stream, count_after, latest_by

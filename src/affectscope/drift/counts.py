@@ -1,20 +1,100 @@
-"""Cells as arrays. A stream is one tenant, model and scenario; a series is a sum of streams."""
+"""What goes into a check for drift and what comes out, and the same counts as arrays.
+
+A stream is one tenant, model and scenario. A series is a sum of streams.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import date
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
+from urllib.parse import urlencode
 
 import numpy as np
 from numpy.typing import NDArray
 
 from affectscope.core.stats import Floats
-from affectscope.drift.records import Cell, Series
+
+Kind = Literal["step", "slide", "limit", "traffic"]
 
 HISTORY_DAYS = 90
 UPSET, CALM = "upset_users", "calm_users"
 Mask = NDArray[np.bool_]
+
+# Each row corrects the rates so far: the fields, whether by mood, and how many flags it takes to
+# be half believed. The model is absent, because a worse model is a change in the assistant.
+_FACTORS = (
+    ((), True, 0.5),
+    (("scenario",), False, 1.0),
+    (("tenant",), False, 0.5),
+    (("scenario",), True, 3.0),
+    (("tenant",), True, 3.0),
+    (("tenant", "scenario"), True, 5.0),
+)
+
+
+class Cell(NamedTuple):
+    """One UTC day's conversations with the same tenant, model and scenario ("" for none)."""
+
+    day: date
+    tenant: str
+    model: str
+    scenario: str
+    conversations: int  # that have a scored reply
+    upset: int  # of those, with an upset user
+    flagged: Mapping[str, int]  # by risk; a missing key is 0
+    flagged_upset: Mapping[str, int]  # the same, among the upset conversations
+
+
+class Series(NamedTuple):
+    """A part of the service. None leaves a field unrestricted."""
+
+    tenant: str | None = None
+    model: str | None = None
+    scenario: str | None = None
+
+    @property
+    def level(self) -> str:
+        return next((name for name in self._fields if getattr(self, name)), "service")
+
+
+@dataclass(frozen=True)
+class Shift:
+    """`before` is the earlier rate at the present mix of traffic, or else the broken limit."""
+
+    kind: Kind
+    risk: str
+    tenant: str | None
+    model: str | None
+    scenario: str | None
+    since: date
+    before: float
+    after: float
+    conversations: int
+    flagged: int
+    p_value: float
+
+    @property
+    def series(self) -> Series:
+        return Series(self.tenant, self.model, self.scenario)
+
+    @property
+    def key(self) -> str:
+        """The same from day to day, though a step proves a slide or narrows within its tenant."""
+        parts = {"change" if self.kind in ("step", "slide") else str(self.kind): self.risk}
+        if (level := self.series.level) != "service":
+            parts[level] = getattr(self, level)
+        return urlencode(parts)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"key": self.key, **asdict(self), "since": self.since.isoformat()}
+
+
+class Drift(NamedTuple):
+    alerts: list[Shift]
+    notes: list[Shift]
+    thin: dict[Series, str]  # those that cannot be judged for change, with what each lacks
+    watched: int  # the other series
 
 
 class Daily(NamedTuple):
@@ -128,3 +208,20 @@ def count_traffic(risks: Counts) -> Counts:
         (of_tenant @ everyone)[:, None],
         np.array(list(totals.values()))[:, :, None],
     )
+
+
+def expected_flags(counts: Counts, flagged: Floats, until: int = HISTORY_DAYS) -> Floats:
+    """[measure, stream, day], at the rates of `flagged` on the days before `until`."""
+    conversations = counts.conversations[..., :until].sum(-1)
+    flags = flagged[..., :until].sum(-1)
+    overall = (flags.sum((1, 2), keepdims=True) + 0.5) / (conversations.sum() + 1)
+    rates = np.broadcast_to(overall, flags.shape)
+    for fields, by_mood, doubt in _FACTORS:
+        groups = counts.groups(fields)
+        totals = np.zeros((groups.max() + 1, 2, len(flags), flags.shape[-1]))
+        np.add.at(totals, groups, np.stack([flags, rates * conversations]).transpose(2, 0, 1, 3))
+        if not by_mood:
+            totals = totals.sum(-1, keepdims=True)
+        factor = share(totals[:, 0] + doubt, totals[:, 1] + doubt)
+        rates = np.minimum(rates * factor[groups].swapaxes(0, 1), 1)
+    return np.asarray(np.einsum("rsm,smd->rsd", rates, counts.conversations))

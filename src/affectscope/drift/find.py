@@ -1,18 +1,61 @@
-"""One check for drift."""
+"""Every series, tested within one budget of false alerts, with each cause reported once."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from affectscope.core.stats import Floats
-from affectscope.drift.counts import CALM, HISTORY_DAYS, UPSET, count_risks, count_traffic
-from affectscope.drift.episode import Episode
-from affectscope.drift.records import Cell, Drift, Kind, Series, Shift
-from affectscope.drift.watch import QUIET_DAYS, Watch
-from affectscope.drift.windows import LEAST_BASELINE
+from affectscope.drift.counts import (
+    CALM,
+    HISTORY_DAYS,
+    UPSET,
+    Cell,
+    Counts,
+    Daily,
+    Drift,
+    Kind,
+    Mask,
+    Series,
+    Shift,
+    count_risks,
+    count_traffic,
+    expected_flags,
+    share,
+)
+from affectscope.drift.episodes import (
+    LEAST_BASELINE,
+    Episode,
+    Test,
+    against_history,
+    against_limit,
+    dispersion,
+    log_likelihood,
+    open_episode,
+)
+
+QUIET_DAYS = 7
+_BUDGET_SHARES = {"tenant": 0.7, "service": 0.12, "scenario": 0.1, "model": 0.08}
+_LIMITS_SHARE = 0.1
+_YOUNG_DAYS, _YOUNG_ALLOWANCE = (6, 14), 6
+_CONFIRMING_LOG_P = np.log(0.001)  # a suspect is already singled out, so it needs less
+Episodes = Iterator[tuple[Series, Episode]]
+
+# The fields that an explanation names, its cost in log likelihood for each series, and the most
+# series it may name. Where two fit alike, one tenant beats the service, and that beats the rest.
+_EXPLANATIONS = (
+    (("tenant",), 3.0, 50),
+    ((), 4.0, 1),
+    (("model",), 4.5, 5),
+    (("scenario",), 4.5, 5),
+    (("tenant", "model"), 8.0, 1),
+    (("tenant", "scenario"), 8.0, 1),
+)
 
 
 def find_drift(
@@ -88,3 +131,165 @@ def _lack(conversations: Floats) -> str:
 
 def surest_first(shifts: list[Shift]) -> list[Shift]:
     return sorted(shifts, key=lambda shift: (shift.p_value, shift.key))
+
+
+class Watch:
+    def __init__(self, counts: Counts, false_alerts_per_year: float) -> None:
+        self.counts = counts
+        self._conversations = counts.conversations.sum(1)
+        self._flagged = counts.flagged.sum(2)
+        # Fitted to all days, so that a new tenant or scenario sets its own rate and moves nothing.
+        self._expected = expected_flags(counts, counts.flagged)
+        streams = Daily(self._conversations, self._flagged, self._expected)
+        totals = streams.summed(counts.membership)
+        self.conversations = totals.conversations  # [series, day]
+        self._levels = np.array([series.level for series in counts.series])
+        self._dispersions = {
+            level: dispersion(Daily(*(part[..., self._levels == level, :] for part in totals)))
+            for level in set(self._levels.tolist())
+        }
+        self._log_p = self._thresholds(false_alerts_per_year)
+
+    def changes(self, measure: int, smallest_change: float) -> Episodes:
+        def as_before(start: int) -> tuple[Floats, Mask]:
+            known = self._conversations[:, :start].any(1)
+            expected = expected_flags(self.counts, self.counts.flagged[[measure]], start)[0]
+            return expected, known
+
+        test = partial(against_history, smallest_change=smallest_change)
+        log_p = self._log_p + np.log(1 - _LIMITS_SHARE)
+        return self._causes(measure, self._expected[measure], test, log_p, as_before)
+
+    def broken_limits(self, measure: int, limits: Floats) -> Episodes:
+        """`limits` has a rate for each stream."""
+        allowed = limits[:, None] * self._conversations
+        everyone = np.ones(len(limits), bool)
+        log_p = self._log_p + np.log(_LIMITS_SHARE)
+        return self._causes(measure, allowed, against_limit, log_p, lambda _: (allowed, everyone))
+
+    def _thresholds(self, false_alerts_per_year: float) -> Floats:
+        sizes = Counter(self._levels.tolist())
+        shares = np.array([_BUDGET_SHARES[level] / sizes[level] for level in self._levels])
+        # Windows overlap: each doubling of their length is about one more chance to be wrong.
+        days = (self.conversations > 0).sum(1)
+        chances = np.log2(np.maximum(days, 2))
+        # A young series has its doubts allowed for amply, and is young only once.
+        chances /= np.interp(days, _YOUNG_DAYS, (_YOUNG_ALLOWANCE, 1))
+        tests = 365 * max(len(self.counts.measures), 1) * chances
+        return np.asarray(np.log(false_alerts_per_year * shares / shares.sum() / tests))
+
+    def _causes(
+        self,
+        measure: int,
+        expected: Floats,
+        test: Test,
+        log_p: Floats,
+        if_all_were_well: Callable[[int], tuple[Floats, Mask]],
+    ) -> Episodes:
+        """Explain the most surprising series, set its cause aside, and test the rest again.
+
+        `if_all_were_well(day)` gives each stream's expected flags, and which streams are known,
+        for a spell that begins on that day.
+        """
+        counts = self.counts
+        streams = Daily(self._conversations, self._flagged[measure], expected)
+        spread = {level: values[measure] for level, values in self._dispersions.items()}
+        spreads = np.array([[spread[level]] for level in self._levels])
+        unexplained = np.ones(len(counts.streams), bool)
+        unseen = np.ones(len(counts.series), bool)
+
+        def margins() -> Floats:
+            windows = test(streams.summed(counts.membership & unexplained), spreads)
+            return np.asarray(log_p - windows.log_p.min(1))
+
+        def episode_of(series: Series, log_p: float) -> Episode | None:
+            daily = streams.summed(counts.streams_of(series) & unexplained)
+            if not daily.conversations[-QUIET_DAYS:].any():
+                return None
+            return open_episode(daily, test, spread[series.level], log_p)
+
+        margin = margins()
+        while (margin * unseen).max() > 0:
+            index = (margin * unseen).argmax()
+            left = unexplained.sum()
+            suspects = []
+            if alarm := episode_of(counts.series[index], log_p[index]):
+                usual, known = if_all_were_well(alarm.start)
+                alarmed = counts.membership[index]
+                window = _window(streams._replace(expected=usual), unexplained, alarm, alarmed)
+                tenant_spread = spread.get("tenant", spread["service"])
+                suspects = blame(counts, window, alarmed, known, tenant_spread)
+            for series in suspects:
+                if episode := episode_of(series, _CONFIRMING_LOG_P):
+                    yield series, episode
+                    # All of a tenant goes, so that it has one alert for a risk.
+                    series = Series(series.tenant) if series.tenant else series
+                if episode or series.level != "service":
+                    unexplained &= ~counts.streams_of(series)
+            if unexplained.sum() < left:
+                margin = margins()
+            else:
+                unseen[index] = False
+
+
+def _window(streams: Daily, unexplained: Mask, alarm: Episode, alarmed: Mask) -> Daily:
+    """The unexplained streams' days since the alarm began."""
+    window = Daily(*(part[:, alarm.start :] for part in streams)).only(unexplained[:, None])
+    # The alarm's own baseline is the lower where it leaves out an old bad spell.
+    lowering = share(np.array(alarm.before * alarm.conversations), window.expected[alarmed].sum())
+    window.expected[alarmed] *= np.minimum(lowering, 1)
+    return window
+
+
+def blame(
+    counts: Counts, days: Daily, alarmed: Mask, known: Mask, dispersion: float
+) -> list[Series]:
+    """The series such that "these rose alike, and nothing else moved" fits best.
+
+    `days` is [stream, day], since the `alarmed` streams rose. A series with no `known` stream is
+    never named.
+    """
+    weights = _weights(counts, days, alarmed, dispersion)
+    for field in ("tenant", "scenario"):  # a new one has no rate to have risen from
+        weights *= np.isin(counts.labels[field], counts.labels[field][known])
+    window = Daily(*(part.sum(1) * weights for part in days))
+    rates = share(window.expected, window.conversations)
+    unmoved = log_likelihood(window.flagged, window.conversations, rates)
+    best, blamed = 0.0, []
+    for fields, cost, most in _EXPLANATIONS:
+        groups = counts.groups(fields)
+        named = np.all([known, *(counts.labels[field] != "" for field in fields)], 0)
+        conversations, flagged, expected = window.summed(_members(groups))
+        excess = flagged - expected
+        gain = log_likelihood(flagged, conversations, share(flagged, conversations))
+        gain -= log_likelihood(flagged, conversations, share(expected, conversations))
+        suspects = np.flatnonzero((np.bincount(groups, named) > 0) & (excess > 0))
+        suspects = suspects[np.argsort(-gain[suspects], kind="stable")][:most]
+        if not len(suspects):
+            continue
+        # Row i supposes that the first i + 1 suspects rose.
+        risen = (groups == suspects[:, None]).cumsum(0)
+        rise = share(excess[suspects].cumsum(), (conversations - expected)[suspects].cumsum())
+        moved = rates + rise[:, None] * risen * (1 - rates)
+        fit = (log_likelihood(window.flagged, window.conversations, moved) - unmoved).sum(1)
+        scores = fit - cost * np.arange(1, len(suspects) + 1)
+        if scores.max() > best:
+            best = scores.max()
+            streams = [counts.streams[(groups == g).argmax()] for g in suspects]
+            blamed = [
+                Series(**{field: getattr(stream, field) for field in fields})
+                for stream in streams[: scores.argmax() + 1]
+            ]
+    return blamed
+
+
+def _members(groups: NDArray[np.intp]) -> Mask:
+    return np.asarray(groups == np.arange(groups.max() + 1)[:, None])
+
+
+def _weights(counts: Counts, days: Daily, alarmed: Mask, dispersion: float) -> Floats:
+    """A busy tenant's conversations share their day, so each says less than a quiet tenant's."""
+    groups = 2 * counts.groups(["tenant"]) + alarmed
+    conversations, _, expected = days.summed(_members(groups))
+    variance = expected * (1 - share(expected, conversations))
+    return 1 / (1 + dispersion * share((variance**2).sum(1), variance.sum(1)))[groups]

@@ -1,21 +1,28 @@
 """Sending alerts to the operator's webhook. Its URL may be a secret, so no message shows it."""
 
 import hmac
+import html
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import httpx
+import tenacity
 
 from affectscope.core.errors import ConfigError
-from affectscope.drift.alerts import FORMAT_VERSION, with_words
-from affectscope.drift.slack import slack_message
+from affectscope.core.safe import one_line
+from affectscope.drift.alerts import FORMAT_VERSION, particulars, with_words
 from affectscope.store import Store
 from affectscope.store.deliveries import Deliveries, Delivery
 
 FORMATS = ("json", "slack")
-_TIMEOUT, _FIRST_WAIT, _LONGEST_WAIT = 10, 2, 900  # seconds
+_TIMEOUT, _LONGEST_WAIT = 10, 900  # seconds
+_RETRIES = tenacity.Retrying(wait=tenacity.wait_exponential(multiplier=2))
+
+_LONGEST_TEXT = 3000  # of a section; Slack refuses the whole message over it
 
 
 @dataclass(frozen=True)
@@ -46,9 +53,16 @@ def deliver_due(
         if cause is None:
             queue.delivered(delivery, clock())
         else:
-            wait = min(max(_FIRST_WAIT << delivery.attempts, asked_to_wait), _LONGEST_WAIT)
+            wait = min(max(_back_off(delivery), asked_to_wait), _LONGEST_WAIT)
             queue.failed(delivery, cause, clock() + timedelta(seconds=wait))
         yield cause
+
+
+def _back_off(delivery: Delivery) -> float:
+    """Attempts are counted in the store, so that they outlast a restart and hold up no thread."""
+    state = tenacity.RetryCallState(_RETRIES, None, (), {})
+    state.attempt_number = delivery.attempts + 1
+    return _RETRIES.wait(state)
 
 
 def _body(store: Store, webhook: Webhook, delivery: Delivery) -> bytes:
@@ -80,3 +94,24 @@ def _post(
             return cause, int(wait) if wait.isdecimal() else 0
     except (httpx.HTTPError, UnicodeError) as error:
         return type(error).__name__, 0
+
+
+def slack_message(event: str, alert: dict[str, Any]) -> dict[str, Any]:
+    """Every block is plain text, so that no name or reply can mention, link or format."""
+    by = f" by {alert['acknowledged_by']}" if event == "acknowledged" else ""
+    title = f"Alert {alert['id']} {event}{by}: {alert['headline']}"
+    lines = [title, alert["detail"], *particulars(alert)] if event == "opened" else [title]
+    return {
+        "text": _escaped(title),
+        "mrkdwn": False,
+        "unfurl_links": False,
+        "unfurl_media": False,
+        "blocks": [
+            {"type": "section", "text": {"type": "plain_text", "text": text, "emoji": False}}
+            for text in map(_escaped, lines)
+        ],
+    }
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"&\w*$", "", html.escape(one_line(text), quote=False)[:_LONGEST_TEXT])
