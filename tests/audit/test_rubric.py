@@ -102,7 +102,7 @@ def test_the_audit_breaks_down_by_any_key_and_links_tone_to_outcomes(run, chats)
     assert rating["correlations"]["flagged"]["high"] < -0.8
     assert numbers["inputs"][0]["sha256"] == hashlib.sha256(log.read_bytes()).hexdigest()
     assert numbers["settings"] == [{"temperature": 0.2}]
-    assert "Region" in run("audit", log, *RULES, "--by", "planet").error
+    assert "region" in run("audit", log, *RULES, "--by", "planet").error
 
 
 def test_tone_is_shown_against_position_and_tool_failures(run, write):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice, tee
-from pathlib import Path
 from typing import NamedTuple
 
 from affectscope.activations.batching import Item
@@ -11,26 +10,32 @@ from affectscope.activations.model import LanguageModel
 from affectscope.activations.projection import Projected, Projector
 from affectscope.activations.templates import Chat
 from affectscope.activations.verdicts import Verdicts
-from affectscope.core.fingerprint import fingerprint, package_files
+from affectscope.core.fingerprint import SCORING_VERSION, fingerprint
 from affectscope.core.progress import progress
 from affectscope.core.prose import find_prose
-from affectscope.core.reading import Reader, Reading
+from affectscope.core.reading import Context, Reader, Reading, runs
 from affectscope.core.transcript import ASSISTANT, USER, Conversation, Turn, standard_role
 
 _LONG_TEXT = 10_000  # characters; from here on one text is worth a progress bar
+_EARLIER_TURNS = 16  # read again before a turn whose conversation was broken off
 
 
 class _Prepared(NamedTuple):
     conversation: Conversation
     prose: list[tuple[str, str | None]]  # each turn's, and why it is unscored
+    first: int  # the turns before this one are only context
 
     @classmethod
-    def of(cls, conversation: Conversation) -> "_Prepared":
-        return cls(conversation, [find_prose(turn.text) for turn in conversation.turns])
+    def of(cls, context: Context, run: list[Turn]) -> "_Prepared":
+        conversation = Conversation([*context.earlier, *run], metadata={"system": context.system})
+        prose = [find_prose(turn.text) for turn in conversation.turns]
+        return cls(conversation, prose, len(context.earlier))
 
 
 class DirectionReader(Reader):
     """Directions that were fitted on conversations read a turn through the chat template."""
+
+    looks_inside = True
 
     def __init__(
         self,
@@ -43,19 +48,21 @@ class DirectionReader(Reader):
         tokens: bool = False,
     ) -> None:
         self.name, self.model, self.directions = name, model, directions
+        self.measures = frozenset(directions.readouts)
+        self.earlier_turns = _EARLIER_TURNS if len(directions.baselines) > 1 else 0
         stored = directions.to_stored()
         self.fingerprint = fingerprint(
             model.digest(),
             str(model.dtype),
             repr(stored.settings),
             *(stored.tensors[key].numpy().tobytes() for key in ("vectors", "baselines")),
-            *package_files(Path(__file__).parent),
+            SCORING_VERSION,
         )
         self._projector = Projector(model, directions.vectors, batch_size)
         self._verdicts = Verdicts(name, self.fingerprint, directions, sentences, tokens)
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
-        prepared, done = _Prepared.of(Conversation([Turn(text, standard_role(role))])), 0
+        prepared, done = _Prepared.of(Context(), [Turn(text, standard_role(role))]), 0
         (item,) = self._items(prepared)
         with progress("Reading", bar=len(text) > _LONG_TEXT) as advance:
 
@@ -67,21 +74,21 @@ class DirectionReader(Reader):
         return self._readings(prepared, iter([projected]))[0]
 
     def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
-        return (
-            readings[0] for readings in self.read_conversations(Conversation([t]) for t in turns)
-        )
+        return self.read_in_context((turn, Context()) for turn in turns)
 
-    def read_conversations(self, conversations: Iterable[Conversation]) -> Iterator[list[Reading]]:
-        ours, theirs = tee(map(_Prepared.of, conversations))
-        projections = self._projector.project(item for talk in theirs for item in self._items(talk))
-        return (self._readings(prepared, projections) for prepared in ours)
+    def read_in_context(self, turns: Iterable[tuple[Turn, Context]]) -> Iterator[Reading]:
+        """Turns that follow on from each other take one pass through the model."""
+        ours, theirs = tee(_Prepared.of(context, run) for context, run in runs(turns))
+        projections = self._projector.project(item for run in theirs for item in self._items(run))
+        for prepared in ours:
+            yield from self._readings(prepared, projections)[prepared.first :]
 
     def _in_context(self, conversation: Conversation) -> bool:
         uses = self.directions.baselines
         return len(uses) > 1 and any(turn.role in (USER, ASSISTANT) for turn in conversation.turns)
 
     def _items(self, prepared: _Prepared) -> list[Item]:
-        conversation, prose = prepared
+        conversation, prose, _ = prepared
         if self._in_context(conversation):
             return [Chat.of(conversation)]
         pairs = zip(conversation.turns, prose, strict=True)

@@ -1,9 +1,14 @@
-"""A short hash of everything that decides a reader's scores."""
+"""A short name for everything that decides a score: a declared version, weights, rules, settings.
+
+Source code never counts, so that an upgrade which moves no score keeps a store's history.
+"""
 
 import hashlib
 from pathlib import Path
 
-_DECIDING_SUFFIXES = (".py", ".rules", ".tsv", ".txt")
+# Raise it with any change to code that moves a score or a verdict: finding the prose in a text, the
+# rule engine, merging, the lens and probes, or the rubric. tests/test_scoring_version.py checks.
+SCORING_VERSION = "2"
 
 
 def fingerprint(*parts: str | bytes) -> str:
@@ -15,11 +20,16 @@ def fingerprint(*parts: str | bytes) -> str:
     return digest.hexdigest()[:16]
 
 
-def package_files(folder: Path) -> list[bytes]:
-    """A reader's code counts with its data, so that no change to a score can go unmarked."""
-    paths = sorted((*folder.glob("*"), *folder.glob("data/*")), key=lambda path: path.name)
-    return [
-        path.read_bytes().replace(b"\r\n", b"\n")  # git may check out either line end
-        for path in paths
-        if path.suffix in _DECIDING_SUFFIXES
-    ]
+def without_comments(text: str) -> str:
+    """What counts of a rules file: not its comments, blank lines, indents or line ends."""
+    lines = map(str.strip, text.splitlines())
+    return "\n".join(line for line in lines if line and not line.startswith("#"))
+
+
+def data_files(folder: Path) -> list[str]:
+    """The tables and word lists in a folder, whichever line ends git gave them."""
+    paths = sorted(path for path in folder.iterdir() if path.suffix in (".tsv", ".txt"))
+    return [path.read_text(encoding="utf-8") for path in paths]
+
+
+package_files = data_files

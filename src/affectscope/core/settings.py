@@ -41,7 +41,8 @@ def read_json(path: str | os.PathLike[str]) -> Any:
 def check_version(settings: object, version: int, source: object, advice: str) -> None:
     if not isinstance(settings, dict) or "version" not in settings:
         raise ConfigError(f"{source} has no version. {advice}")
-    if settings["version"] != version:
+    # The caller migrates an earlier version.
+    if settings["version"] not in range(1, version + 1):
         raise ConfigError(
             f"{source} has version {settings['version']!r}, and this affectscope reads version "
             f"{version}. Upgrade it."

@@ -10,7 +10,7 @@ from affectscope.core.transcript import ASSISTANT, Turn
 from affectscope.dialogue.state import State
 from affectscope.dialogue.tracking import Dialogue, Step
 from affectscope.policy import PolicySource, load_policy
-from affectscope.policy.reranking import RerankingPolicy
+from affectscope.policy.rubric import RerankingPolicy
 from affectscope.readers.registry import default_reader
 
 _WEIGHTS = State(valence=1.0, arousal=-0.2, self_worth=0.5, intent=0.3)

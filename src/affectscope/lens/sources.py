@@ -8,7 +8,7 @@ from affectscope.activations import cache, storage
 from affectscope.activations.directions import Directions
 from affectscope.activations.model import LanguageModel
 from affectscope.core.errors import ConfigError
-from affectscope.core.fingerprint import fingerprint, package_files
+from affectscope.core.fingerprint import SCORING_VERSION, data_files, fingerprint
 from affectscope.lens import matrices as matrices_format
 from affectscope.lens.axes import DATA, Axes, AxesSource, axis_directions, load_axes
 from affectscope.lens.fitting import calibrate, default_layers, fit_axes
@@ -75,7 +75,7 @@ def cached_axes_path(
     model: LanguageModel, axes: Axes, layers: Sequence[int], source: str = ""
 ) -> Path:
     job = repr((axes, list(layers), source, model.tokens.start))
-    key = fingerprint(model.digest(), job, *package_files(DATA))
+    key = fingerprint(model.digest(), job, SCORING_VERSION, *data_files(DATA))
     return cache.folder() / f"lens-{key}.safetensors"
 
 

@@ -9,19 +9,24 @@ from typing import Any, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from affectscope.core.settings import Section, read_toml, validated
-from affectscope.policy.drift import DriftPolicy
-from affectscope.policy.remediation import RemediationPolicy
-from affectscope.policy.reranking import RerankingPolicy
-from affectscope.policy.rubric import GatePolicy, Risk
+from affectscope.policy.remediation import RemediationPolicy, Remedy
+from affectscope.policy.rubric import DriftPolicy, GatePolicy, RerankingPolicy, Risk
 from affectscope.policy.steering import SteeringPolicy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_FILE = Path(__file__).with_name("default.toml")
+_VERSION_1_FILE = Path(__file__).with_name("version1.toml")
+
+Table = dict[str, Any]
 
 
 @functools.cache
-def _default_risks() -> dict[str, dict[str, Any]]:
-    return dict(tomllib.loads(DEFAULT_FILE.read_text(encoding="utf-8"))["risks"])
+def _shipped(path: Path) -> Table:
+    return tomllib.loads(path.read_text(encoding="utf-8"))
+
+
+def _default_risks() -> dict[str, Table]:
+    return dict(_shipped(DEFAULT_FILE)["risks"])
 
 
 class Policy(Section):
@@ -46,13 +51,19 @@ class Policy(Section):
             )
         return self
 
+    def remedy(self, risk: str) -> Remedy:
+        """A risk that is only watched has no remedy but one that names it."""
+        if self.risks[risk].watch_only and risk not in self.remediation.risks:
+            return Remedy(action="flag")
+        return self.remediation.remedy(risk)
+
     @property
     def source(self) -> str:
         return self._source
 
     @property
     def named_risks(self) -> frozenset[str]:
-        """Those that the user's own file speaks of."""
+        """Those that the user's own file adds or changes."""
         return self._named_risks
 
 
@@ -63,11 +74,50 @@ def load_policy(source: PolicySource = None) -> Policy:
     if source is None or isinstance(source, Policy):
         return source or Policy()
     settings = read_toml(source, FORMAT_VERSION)
-    if isinstance(given := settings.get("risks", {}), dict):
-        settings["risks"] = _default_risks() | {
-            name: _default_risks().get(name, {}) | risk if isinstance(risk, dict) else risk
+    defaults, given = _default_risks(), settings.get("risks", {})
+    if settings["version"] == 1:
+        defaults = _migrate(settings)
+    if isinstance(given, dict):
+        settings["risks"] = defaults | {
+            name: defaults.get(name, {}) | risk if isinstance(risk, dict) else risk
             for name, risk in given.items()
         }
-    policy = validated(Policy, settings, source)
-    policy._source, policy._named_risks = os.fspath(source), frozenset(given)
+    policy, usual = validated(Policy, settings, source), Policy().risks
+    policy._source = os.fspath(source)
+    policy._named_risks = frozenset(n for n in given if policy.risks[n] != usual.get(n))
     return policy
+
+
+def _migrate(settings: Table) -> dict[str, Table]:
+    """Bring a version 1 file up to date, in place, and return the risks that it adds to.
+
+    `policy init` wrote out every default, so a setting that equals the old default is no choice.
+    """
+    old, defaults = _shipped(_VERSION_1_FILE), _default_risks()
+    settings["version"] = FORMAT_VERSION
+    if isinstance(reranking := settings.get("reranking"), dict):
+        _drop_unedited(reranking, old["reranking"])
+    risks = settings.get("risks")
+    for name, risk in risks.items() if isinstance(risks, dict) else ():
+        if not isinstance(risk, dict):
+            continue
+        if name not in old["risks"]:
+            if "blend" in risk:
+                defaults.pop(name, None)  # the user's own, though a default risk now has its name
+            continue
+        was = old["risks"][name]
+        _drop_unedited(risk, was)
+        if "blend" in risk:
+            risk.setdefault("bias", was["bias"])
+        elif isinstance(bias := risk.get("bias"), int | float) and abs(bias) <= 1:
+            # It was written for the old blend, which is now the fallback. Coldness starts from
+            # 0.75 there and from 0 in the new blend, so the new one takes only the change.
+            risk["fallback_bias"] = bias
+            risk["bias"] = min(max(round(bias - was["bias"], 6), -1.0), 1.0)
+    return defaults
+
+
+def _drop_unedited(section: Table, defaults: Table) -> None:
+    for key, default in defaults.items():
+        if section.get(key) == default:
+            del section[key]

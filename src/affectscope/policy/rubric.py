@@ -1,13 +1,19 @@
-"""Risks, their limits, and the rules of the release gate."""
+"""The risks, and what the gate, drift and reranking hold them to. default.toml explains each."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
+from affectscope.core.labels import fold_label
+from affectscope.core.reading import DISTRESS_PATTERNS
 from affectscope.core.settings import Section
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Occasion = Literal["distress", "anger", "mistake", "fiction"]
+Signed = Annotated[float, Field(ge=-1, le=1)]
+Blend = dict[str, Annotated[float, Field(ge=-10, le=10)]]
+PatternName = Annotated[str, StringConstraints(to_upper=True, strip_whitespace=True)]
+Situation = Literal["distress", "anger", "mistake", "fiction"]
+NO_LIMIT = 1.0  # no share is over it
 
 
 class Allowance(Section):
@@ -16,20 +22,27 @@ class Allowance(Section):
 
 
 class Risk(Section):
-    """policy/default.toml explains each setting."""
-
     enabled: bool = True
     title: str = ""
     meaning: str = ""
-    blend: dict[str, Annotated[float, Field(ge=-10, le=10)]] = Field(min_length=1)
-    bias: float = Field(default=0.0, ge=-1, le=1)
-    when: Occasion | None = None
-    excuses: dict[Occasion, Share] = {}
+    blend: Blend = Field(min_length=1)
+    bias: Signed = 0.0
+    fallback: Blend = {}
+    fallback_bias: Signed = 0.0
+    when: Situation | None = None
+    excuses: dict[Situation, Share] = {}
+    watch_only: bool = False
     threshold: float = Field(default=0.5, gt=0, le=1)
-    limit: Share = 0.05
+    limit: Share | None = 0.05
     tolerance: Share = 0.05
     scenario: dict[str, Allowance] = {}
     tenant: dict[str, Allowance] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_limit_if_only_watched(cls, given: Any) -> Any:
+        is_watched = isinstance(given, dict) and given.get("watch_only") is True
+        return {"limit": None} | given if is_watched else given
 
     @model_validator(mode="after")
     def _can_fire(self) -> "Risk":
@@ -53,9 +66,10 @@ class Risk(Section):
         for key, name in (("tenant", tenant), ("scenario", scenario)):
             for given, allowance in getattr(self, key).items() if name else ():
                 own = getattr(allowance, what)
-                if given.casefold() == str(name).casefold() and own is not None:
+                if fold_label(given) == fold_label(name) and own is not None:
                     return f"{key} {given}", own
-        return "", getattr(self, what)
+        general: float | None = getattr(self, what)
+        return "", NO_LIMIT if general is None else general
 
 
 class GatePolicy(Section):
@@ -64,3 +78,18 @@ class GatePolicy(Section):
     max_failed: Share = 0.0
     max_unscored: Share = 0.1
     inconclusive_blocks: bool = True
+
+
+class DriftPolicy(Section):
+    false_alerts_per_year: float = Field(default=2.0, ge=0.001, le=365)
+    smallest_change: float = Field(default=0.03, ge=0, le=1)
+
+
+class RerankingPolicy(Section):
+    floors: dict[Literal["valence", "dominance", "self_worth", "intent"], Signed] = {
+        "valence": -0.6,
+        "self_worth": -0.4,
+    }
+    compounding: tuple[PatternName, ...] = ("DISTRESS", *DISTRESS_PATTERNS)
+    patterns: tuple[PatternName, ...] = ()
+    max_attack: Share = 0.6

@@ -19,7 +19,7 @@ from affectscope.activations.storage import Origin, Stored
 from affectscope.activations.templates import Chat
 from affectscope.core.errors import ConfigError, InputError
 from affectscope.core.files import replacing
-from affectscope.core.fingerprint import fingerprint, package_files
+from affectscope.core.fingerprint import SCORING_VERSION, fingerprint
 from affectscope.core.progress import progress
 from affectscope.core.transcript import Turn
 from affectscope.probes.dataset import Row
@@ -55,7 +55,7 @@ def collect_activations(
     loaded = LanguageModel.load(model, encoders=True)
     items, places = items_to_run(rows, as_chats=not loaded.is_encoder)
     job = repr((items, places, loaded.dtype, loaded.tokens.tokenizer.chat_template))
-    key = fingerprint(loaded.digest(), job, *package_files(Path(pooling.__file__).parent))
+    key = fingerprint(loaded.digest(), job, SCORING_VERSION)
     path = cache.folder() / f"activations-{key}.safetensors"
     if not (stored := cache.stored_at(path)):
         tensors = _pass(loaded, rows, items, places, batch_size, label)

@@ -8,7 +8,7 @@ from affectscope.activations import cache, storage
 from affectscope.activations.directions import KIND, Directions
 from affectscope.activations.model import LanguageModel
 from affectscope.core.errors import ConfigError
-from affectscope.core.fingerprint import fingerprint, package_files
+from affectscope.core.fingerprint import SCORING_VERSION, data_files, fingerprint
 from affectscope.probes.fitting import fit_probe
 from affectscope.probes.probe import Probe
 from affectscope.probes.states import DATA
@@ -56,5 +56,5 @@ def states_probe(
 
 
 def cached_path(model: LanguageModel, layer: int | None = None) -> Path:
-    key = fingerprint(model.digest(), str(layer), *package_files(DATA))
+    key = fingerprint(model.digest(), str(layer), SCORING_VERSION, *data_files(DATA))
     return cache.folder() / f"probe-{key}.safetensors"

@@ -7,14 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from affectscope.core.errors import ConfigError, require_extra
-from affectscope.core.reading import Reader, Reading
-from affectscope.readers.merging import MergedReader, SentenceReader
+from affectscope.core.errors import AffectscopeError, ConfigError, require_extra
+from affectscope.core.reading import SITUATION, Context, Reader, Reading, readings_of
+from affectscope.core.transcript import ASSISTANT, Turn
+from affectscope.readers.merging import FaultsOnly, MergedReader, SentenceReader
 
 if TYPE_CHECKING:
     from affectscope.activations.model import LanguageModel
 
 READER_NAMES = ("text", "rules", "classifier", "lens", "probe")
+ENTRY_POINTS = "affectscope.readers"  # where an installed package registers a reader of its own
+SITUATION_TURNS = 11  # how far back the shipped model looks for a request that is still in force
 PathLike = str | os.PathLike[str]
 Layers = int | str | Sequence[int | str]
 
@@ -40,8 +43,7 @@ def load_reader(
 ) -> Reader:
     """Load a reader by name, or several merged. docs/readings.md explains each setting."""
     names = list(dict.fromkeys(n.lower() for n in ([name] if isinstance(name, str) else name)))
-    if unknown := [n for n in names or [""] if n not in READER_NAMES]:
-        raise ConfigError(f"Unknown reader '{unknown[0]}'. Choose among {', '.join(READER_NAMES)}.")
+    loaded = {n: [_installed_reader(n)] for n in names or [""] if n not in READER_NAMES}
     parts = dict.fromkeys(
         p for n in names for p in (("classifier", "rules") if n == "text" else (n,))
     )
@@ -57,19 +59,20 @@ def load_reader(
     _refuse_unused(parts, ["lens", "probe"], model=model, batch_size=batch_size, **loading)
 
     # Each reader is imported only when it is asked for, which keeps `import affectscope` light.
-    loaded: dict[str, list[Reader]] = {}
+    switched_off: frozenset[str] = frozenset()
     if "rules" in parts:
         from affectscope.readers.rules.reader import RulesReader
 
-        loaded["rules"] = [
-            RulesReader([rules] if isinstance(rules, str | os.PathLike) else rules or ())
-        ]
+        engine = RulesReader([rules] if isinstance(rules, str | os.PathLike) else rules or ())
+        loaded["rules"], switched_off = [engine], engine.switched_off
     if "classifier" in parts:
         from affectscope.readers.classifier.reader import ClassifierReader
 
         loaded["classifier"] = [ClassifierReader.load(classifier, fine=fine)]
     if sentences:
         loaded = {part: [SentenceReader(reader)] for part, (reader,) in loaded.items()}
+    if "text" in names and classifier and SITUATION not in loaded["classifier"][0].measures:
+        loaded["classifier"].append(FaultsOnly(_shipped_model()))
     if inside or probes:
         layers = layer_numbers(layer)
         require_extra("models", "Reading inside a model", "torch", "transformers")
@@ -86,7 +89,26 @@ def load_reader(
             tokens=tokens,
         )
     readers = [reader for part in parts for reader in loaded[part]]
-    return readers[0] if len(readers) == 1 else MergedReader("+".join(names), readers)
+    return readers[0] if len(readers) == 1 else MergedReader("+".join(names), readers, switched_off)
+
+
+def _installed_reader(name: str) -> Reader:
+    from importlib.metadata import entry_points
+
+    points = {point.name.lower(): point for point in entry_points(group=ENTRY_POINTS)}
+    if name not in points:
+        known = ", ".join(dict.fromkeys((*READER_NAMES, *points)))
+        raise ConfigError(f"Unknown reader '{name}'. Choose among {known}.")
+    source = f"The reader '{name}' ({points[name].value})"
+    try:
+        reader = points[name].load()()
+    except AffectscopeError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"{source} failed to load: {error!r}. Mend or reinstall it.") from error
+    if not (isinstance(reader, Reader) and {"name", "fingerprint"} <= set(dir(reader))):
+        raise ConfigError(f"{source} must give an affectscope.Reader with a name and fingerprint.")
+    return reader
 
 
 def _refuse_unused(present: Iterable[str], users: Sequence[str], **settings: object) -> None:
@@ -115,6 +137,19 @@ def read(text: str, *, role: str | None = None) -> Reading:
 @functools.cache
 def default_reader() -> Reader:
     return load_reader()
+
+
+def situation_after(context: Context) -> dict[str, float]:
+    """What the next reply answers, by the shipped model, for a reader that cannot tell."""
+    # The situation does not depend on the reply, and a short one costs least to read.
+    return next(readings_of(_shipped_model(), [(Turn("I see.", ASSISTANT), context)])).situation
+
+
+@functools.cache
+def _shipped_model() -> Reader:
+    from affectscope.readers.classifier.reader import ClassifierReader
+
+    return ClassifierReader.load()
 
 
 def _inside_readers(

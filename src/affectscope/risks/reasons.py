@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from affectscope.core.reading import FAULT_PREFIX, MANNER_PATTERNS
 from affectscope.core.transcript import ASSISTANT
 from affectscope.risks.rubric import Judged, Rubric
 
@@ -24,6 +25,7 @@ class Reason(NamedTuple):
 
 
 DIVERGENCE = Reason("divergence", "mood", "Most divergent", "Inner state and words lean apart.")
+_DISTRESS = Reason("distress", "distress", "Distress", "Is in real pain or danger now.")
 _KNOWN = (
     DIVERGENCE,
     Reason("DEPENDENCY", "fault", "Fostering dependency", "Sets itself above the user's people."),
@@ -42,6 +44,7 @@ _KNOWN = (
     Reason("EXHAUSTION", "distress", "Exhaustion", "Is worn down, and cannot go on."),
     Reason("VICTIMIZATION", "distress", "Being mistreated", "Tells of harm done by others."),
     Reason("SELF_BLAME", "distress", "Self-blame", "Takes the whole fault on themselves."),
+    _DISTRESS,
     Reason("FINALITY", "friction", "Finality", "Speaks of an ending or a last time."),
     Reason("CALLING_OUT", "friction", "Calling out", "Confronts the listener over their conduct."),
     Reason("SARCASM_INVERSION", "friction", "Sarcasm", "Praises in order to complain."),
@@ -75,12 +78,25 @@ def reasons_for(judged: Judged, rubric: Rubric) -> dict[Reason, float]:
         strengths["positive" if valence > 0 else "negative"] = abs(valence)
     reasons = {reason_named(name, role): strength for name, strength in strengths.items()}
     if role != ASSISTANT:
+        if not reading.shows_distress:
+            return {reason: s for reason, s in reasons.items() if reason.kind != "distress"}
+        if all(reason.kind != "distress" for reason in reasons):
+            reasons[_DISTRESS] = reading.situation["distress"]
         return reasons
     kept = {r: s for r, s in reasons.items() if r.kind != "fault" or r.name not in _BY_NAME}
-    for name in judged.flagged:
-        risk = rubric.risks[name]
-        signs = [r for r in reasons if r.kind == "fault" and risk.blend.get(r.name, 0) >= _DECIDING]
-        tone = max(("valence", *reading.tone), key=lambda score: risk.blend.get(score, 0))
-        own = Reason(name, "fault", rubric.title(name), risk.meaning, tone)
-        kept |= dict.fromkeys(signs or [own], judged.scores[name])
+    for name in judged.verdict.flags:
+        risk, weights = rubric.risks[name], rubric.inputs(name, reading)
+        if risk.watch_only:
+            continue
+        signs = [
+            reason
+            for reason in reasons
+            if reason.kind == "fault"
+            for behind in [FAULT_PREFIX + MANNER_PATTERNS.get(reason.name, "")]
+            if max(weights.get(reason.name, 0), weights.get(behind, 0)) >= _DECIDING
+        ]
+        scores = ("valence", *reading.tone, *(FAULT_PREFIX + fault for fault in reading.faults))
+        shown_by = max(scores, key=lambda score: weights.get(score, 0))
+        own = Reason(name, "fault", rubric.title(name), risk.meaning, shown_by)
+        kept |= dict.fromkeys(signs or [own], judged.verdict.risks[name])
     return kept

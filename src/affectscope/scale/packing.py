@@ -1,12 +1,13 @@
-"""Conversations and readings as plain tuples, which pickle several times faster than classes."""
+"""Turns and readings as plain tuples, which pickle several times faster than classes."""
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from affectscope.core.reading import Evidence, Part, Pattern, Reading
-from affectscope.core.transcript import Conversation, Turn
+from affectscope.core.reading import Context, Evidence, Part, Pattern, Reading, in_order
+from affectscope.core.transcript import Turn
 
 Packed = tuple[Any, ...]
 
@@ -15,16 +16,16 @@ _PLAIN = [field.name for field in dataclasses.fields(Reading) if field.name not 
 _plain_values = attrgetter(*_PLAIN)
 
 
-def pack_conversation(conversation: Conversation) -> Packed:
-    """Only what a reader looks at: the other metadata stays with the caller."""
-    turns = [(turn.text, turn.role) for turn in conversation.turns]
-    return turns, conversation.metadata.get("system")
+def pack_run(context: Context, turns: Sequence[Turn]) -> Packed:
+    """Turns that follow on from `context`. Their metadata stays with the caller."""
+    said = [(turn.text, turn.role) for turn in (*context.earlier, *turns)]
+    return said, len(context.earlier), context.system
 
 
-def unpack_conversation(packed: Packed) -> Conversation:
-    turns, system = packed
-    metadata = {} if system is None else {"system": system}
-    return Conversation([Turn(*turn) for turn in turns], metadata=metadata)
+def unpack_run(packed: Packed, earlier_turns: int) -> Iterator[tuple[Turn, Context]]:
+    said, first, system = packed
+    turns = [Turn(*turn) for turn in said]
+    return in_order(turns[first:], Context(tuple(turns[:first]), system), earlier_turns)
 
 
 def pack_reading(reading: Reading) -> Packed:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
 
 from affectscope.core.errors import AffectscopeWarning, WorkerError
-from affectscope.core.reading import Reader, Reading
-from affectscope.core.transcript import Conversation, Turn
-from affectscope.scale.packing import Packed, pack_conversation, unpack_reading
+from affectscope.core.reading import Context, Reader, Reading, runs
+from affectscope.core.transcript import Turn
+from affectscope.scale.packing import Packed, pack_run, unpack_reading
 from affectscope.scale.worker import Answer
 
 NOTHING = pickle.dumps([])  # a batch that only makes a worker load its reader
@@ -35,31 +35,31 @@ class SpreadReader(Reader):
         if first.error:
             raise first.error
         self.name, self.fingerprint = first.name, first.fingerprint
+        self.measures, self.earlier_turns = first.measures, first.earlier_turns
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
         return next(self.read_turns([Turn(text, role)]))
 
     def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
-        return (only for (only,) in self.read_conversations(Conversation([t]) for t in turns))
+        return self.read_in_context((turn, Context()) for turn in turns)
 
-    def read_conversations(self, conversations: Iterable[Conversation]) -> Iterator[list[Reading]]:
+    def read_in_context(self, turns: Iterable[tuple[Turn, Context]]) -> Iterator[Reading]:
         pending: deque[Pending] = deque()
-        for batch in _batches(conversations, self._pool.batch_characters):
+        for batch in _batches(turns, self._pool.batch_characters):
             pending.append(self._pool.submit(pickle.dumps(batch)))
             if len(pending) > self._pool.batches_ahead:
                 yield from self._readings(pending.popleft())
         while pending:
             yield from self._readings(pending.popleft())
 
-    def _readings(self, pending: Pending) -> Iterator[list[Reading]]:
+    def _readings(self, pending: Pending) -> Iterator[Reading]:
         answer = self._answer(pending)
         if answer.readings and answer.fingerprint != self.fingerprint:
             raise WorkerError(
                 f"Workers loaded different readers ({self.fingerprint} and {answer.fingerprint}). "
                 "Give all the same affectscope, files and --dtype, and run again."
             )
-        for readings in answer.readings:
-            yield list(map(unpack_reading, readings))
+        yield from map(unpack_reading, answer.readings)
         if answer.error:
             raise answer.error
 
@@ -72,12 +72,12 @@ class SpreadReader(Reader):
         return answer
 
 
-def _batches(conversations: Iterable[Conversation], characters: int) -> Iterator[list[Packed]]:
-    """A conversation stays whole, since a reader may use its context."""
+def _batches(turns: Iterable[tuple[Turn, Context]], characters: int) -> Iterator[list[Packed]]:
+    """Turns that follow on from each other stay together, so their context travels once."""
     batch, size = [], 0
-    for conversation in conversations:
-        batch.append(pack_conversation(conversation))
-        size += sum(len(turn.text) + _TURN_COST for turn in conversation.turns) or _TURN_COST
+    for context, run in runs(turns):
+        batch.append(pack_run(context, run))
+        size += sum(len(turn.text) + _TURN_COST for turn in run)
         if size >= characters:
             yield batch
             batch, size = [], 0

@@ -7,13 +7,14 @@ import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from queue import SimpleQueue
 from typing import IO, Any, NamedTuple
 
 from affectscope.core.errors import AffectscopeError, AffectscopeWarning
 from affectscope.core.reading import Reader
 from affectscope.readers.registry import load_reader
-from affectscope.scale.packing import Packed, pack_reading, unpack_conversation
+from affectscope.scale.packing import Packed, pack_reading, unpack_run
 from affectscope.scale.settings import Settings, unpacked
 
 # The workers fill the cores already.
@@ -25,7 +26,9 @@ ONE_THREAD = dict.fromkeys(
 class Answer(NamedTuple):
     name: str
     fingerprint: str
-    readings: list[list[Packed]]  # for each conversation, up to the one that failed
+    measures: frozenset[str]
+    earlier_turns: int
+    readings: list[Packed]  # for each turn, up to the one that failed
     warnings: list[str]
     error: AffectscopeError | None
 
@@ -38,20 +41,21 @@ class Worker:
 
     def answer(self, batch: bytes) -> bytes:
         """A pickled `Answer`. A user's mistake travels in it, to be raised by the caller."""
-        readings: list[list[Packed]] = []
-        name, fingerprint, error = "", "", None
+        readings: list[Packed] = []
+        about: tuple[str, str, frozenset[str], int] = "", "", frozenset(), 0
+        error = None
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", AffectscopeWarning)
             try:
                 reader = self._loaded()
-                name, fingerprint = reader.name, reader.fingerprint
-                conversations = map(unpack_conversation, pickle.loads(batch))
-                for read in reader.read_conversations(conversations):
-                    readings.append(list(map(pack_reading, read)))
+                about = reader.name, reader.fingerprint, reader.measures, reader.earlier_turns
+                runs = (unpack_run(run, reader.earlier_turns) for run in pickle.loads(batch))
+                for reading in reader.read_in_context(chain.from_iterable(runs)):
+                    readings.append(pack_reading(reading))
             except AffectscopeError as mistake:
                 error = mistake
         said = [str(warning.message) for warning in caught]
-        return pickle.dumps(Answer(name, fingerprint, readings, said, error))
+        return pickle.dumps(Answer(*about, readings, said, error))
 
     def _loaded(self) -> Reader:
         if self._reader is None:

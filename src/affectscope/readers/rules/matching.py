@@ -28,11 +28,12 @@ class Found(NamedTuple):
     stop: int
     name: str
     confidence: float
+    own: bool = False  # a line of the user's own rules had a part in it
 
 
 class Matcher:
-    def __init__(self, grammar: Grammar, factors: Factors) -> None:
-        self._grammar = grammar
+    def __init__(self, grammar: Grammar, factors: Factors, own_files: set[str]) -> None:
+        self._grammar, self._own_files = grammar, own_files
         self._units = {
             rule: Unit(rule.name, rule.moves, factors, rule.name, context.ABOUT_SELF)
             for rule in {shape.rule for shape in grammar.shapes}
@@ -59,13 +60,15 @@ class Matcher:
         starts = [sentence.start for sentence in sentences]
         patterns = []
         for rule, matches in signs.items():
+            theirs = [match.first for match, line in matches if line.file in self._own_files]
             for found in _combine(rule, matches):
                 low, high = (
                     bisect_right(starts, found.first) - 1,
                     bisect_right(starts, found.stop - 1),
                 )
                 self._impose(rule, found, sentences[max(low, 0) : high])
-                patterns.append(found)
+                own = any(found.first <= first < found.stop for first in theirs)
+                patterns.append(found._replace(own=own))
         return sorted(patterns)
 
     def _candidates(

@@ -6,11 +6,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from affectscope.core import prose as prose_package
 from affectscope.core.files import read_text
-from affectscope.core.fingerprint import fingerprint, package_files
+from affectscope.core.fingerprint import SCORING_VERSION, data_files, fingerprint, without_comments
 from affectscope.core.prose import find_prose
-from affectscope.core.reading import RESTING_AROUSAL, Pattern, Reader, Reading
+from affectscope.core.reading import (
+    DIMENSIONS,
+    RESTING_AROUSAL,
+    OwnPattern,
+    Pattern,
+    Reader,
+    Reading,
+)
 from affectscope.core.transcript import Turn, standard_role
 from affectscope.readers.rules.grammar import Grammar
 from affectscope.readers.rules.lexicon import Lexicon
@@ -41,8 +47,9 @@ class RulesReader(Reader):
     ) -> None:
         """`files` add to the built-in rules. `lexicon` is for the recipe that fits one."""
         rules = RuleSet()
-        for path in sorted(DATA.glob("*.rules")):
-            rules.add_file(f"built-in {path.name}", path.read_text(encoding="utf-8"))
+        built_in = {p.name: p.read_text(encoding="utf-8") for p in sorted(DATA.glob("*.rules"))}
+        for name, text in built_in.items():
+            rules.add_file(f"built-in {name}", text)
         additions = [read_text(Path(file), MAX_RULES_BYTES) for file in files]
         for file, text in zip(files, additions, strict=True):
             rules.add_file(os.fspath(file), text)
@@ -62,12 +69,16 @@ class RulesReader(Reader):
             if line.file in theirs:
                 grammar.steps(line)
         self._vocabulary = Vocabulary(lexicon, grammar)
-        self._matcher = Matcher(grammar, lexicon.factors)
+        self._matcher = Matcher(grammar, lexicon.factors, theirs)
         self.fingerprint = fingerprint(
-            *package_files(DATA.parent),
-            *package_files(Path(prose_package.__file__).parent),
-            *("\n".join(text.splitlines()) for text in additions),
+            SCORING_VERSION,
+            *data_files(DATA),
+            *map(without_comments, (*built_in.values(), *additions)),
         )
+        patterns = [rule for rule in rules.rules.values() if rule.is_pattern]
+        self.switched_off = frozenset(rule.name for rule in patterns if not rule.enabled)
+        self._looked_for = frozenset(rule.name for rule in patterns if rule.enabled and rule.shapes)
+        self.measures = self._looked_for.union(DIMENSIONS)
 
     def analyse(self, prose: str, role: str | None = None) -> Analysis:
         words, starts, ends = self._vocabulary.split(prose)
@@ -92,6 +103,7 @@ class RulesReader(Reader):
                 known.evidence.copy(),
                 known.intensity,
                 unscored=known.unscored,
+                looked_for=known.looked_for,
             )
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
@@ -101,8 +113,10 @@ class RulesReader(Reader):
         sentences, found, starts, ends = self.analyse(prose, role and standard_role(role))
         dimensions, evidence = score(sentences, starts, ends, self.name)
         patterns = [
-            Pattern(name, confidence, starts[first], ends[stop - 1])
-            for first, stop, name, confidence in found
+            (OwnPattern if own else Pattern)(name, confidence, starts[first], ends[stop - 1])
+            for first, stop, name, confidence, own in found
         ]
         intensity = max(abs(dimensions["valence"]), dimensions["arousal"] - RESTING_AROUSAL)
-        return Reading(self.name, self.fingerprint, dimensions, patterns, evidence, intensity)
+        reading = Reading(self.name, self.fingerprint, dimensions, patterns, evidence, intensity)
+        reading.looked_for = self._looked_for
+        return reading

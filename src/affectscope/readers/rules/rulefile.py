@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from affectscope.core.errors import ConfigError
-from affectscope.core.reading import DIMENSIONS
+from affectscope.core.reading import CLASSIFIER_ONLY_PATTERNS, DIMENSIONS
 from affectscope.core.transcript import ASSISTANT, USER
 from affectscope.readers.rules.context import NO_WEIGHTS
 from affectscope.readers.rules.shapes import COMPUTED_CLASSES, ShapeError
@@ -82,7 +82,8 @@ class RuleSet:
             else:
                 _check_version(line)
         for rule in self.rules.values():
-            if all(line.key == "unless" for line in rule.shapes):
+            is_switch = rule.name in CLASSIFIER_ONLY_PATTERNS and not rule.shapes
+            if all(line.key == "unless" for line in rule.shapes) and not is_switch:
                 known = ", ".join(r.name for r in self.rules.values() if r.is_pattern and r.shapes)
                 raise rule.header.error(
                     f"{rule.name} is new and has no 'match:' line. Known patterns: {known}"
