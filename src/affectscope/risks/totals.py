@@ -18,13 +18,13 @@ class ConversationTotals:
     """
 
     __slots__ = (
-        "_parts", "counts", "excused", "excused_replies", "failed", "flags", "metadata", "replies",
+        "_parts", "counts", "excused", "excused_replies", "failed", "flags", "metadata", "reply_count",
         "totals", "unread",
     )  # fmt: skip
 
     def __init__(self) -> None:
         self.metadata: dict[str, Any] = {}  # the latest value of each key
-        self.replies = 0  # whether judged, unread or failed
+        self.reply_count = 0  # whether judged, unread or failed
         self.failed = 0  # calls to the model that gave no reply
         self.unread: dict[str, int] = {}  # by cause, without the failed
         self.excused_replies = 0
@@ -57,7 +57,7 @@ class ConversationTotals:
 
     def _count(self, judged: Judged) -> None:
         verdict, totals, counts = judged.verdict, self.totals, self.counts
-        self.replies += 1
+        self.reply_count += 1
         if judged.failed:
             self.failed += 1
         elif verdict.unread:
@@ -73,7 +73,7 @@ class ConversationTotals:
 
     def _absorb(self, other: "ConversationTotals") -> None:
         self.metadata |= other.metadata
-        self.replies += other.replies
+        self.reply_count += other.reply_count
         self.failed += other.failed
         self.excused_replies += other.excused_replies
         for name in ("unread", "totals", "counts", "flags", "excused"):
