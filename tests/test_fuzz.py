@@ -16,7 +16,7 @@ from affectscope.gate.comparison import compare
 from affectscope.inputs import Log
 from affectscope.inputs.books import read_book
 from affectscope.inputs.records import Problems
-from affectscope.inputs.table_records import column_names
+from affectscope.inputs.tables import column_names
 from affectscope.policy import DEFAULT_FILE, load_policy
 from affectscope.redteam.suites import load_suites
 from affectscope.scored import saved_turns, score_turns

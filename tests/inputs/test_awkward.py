@@ -8,7 +8,7 @@ import pytest
 
 from affectscope.core.errors import InputError
 from affectscope.core.files import open_text
-from affectscope.inputs import Layout, Log, json_records, json_text
+from affectscope.inputs import Layout, Log, json_records
 from affectscope.inputs.books import read_book
 from affectscope.inputs.records import Problems
 from tests.fuzzing import damaged_value
@@ -24,7 +24,7 @@ def talks(*paths):
     """Each conversation's words, joined as its consumers join them."""
     found = {}
     for piece in Log(paths):
-        texts = found.setdefault((piece.source, piece.id), [])
+        texts = found.setdefault(piece.key, [])
         assert piece.first_turn == len(texts)
         texts += [turn.text for turn in piece.turns]
     return ["".join(texts) for texts in found.values()]
@@ -45,7 +45,7 @@ def test_lists_of_messages_count_their_history_once(write, records, whole):
     assert talks(write("a.jsonl", list(map(chat, records.split())))) == [whole]
 
 
-@pytest.mark.parametrize("key", ["tenant", "model", "seed"])
+@pytest.mark.parametrize("key", ["model", "seed"])
 def test_an_opening_shared_with_another_setup_is_kept(write, key):
     records = [chat("aAbB", **{key: "1"}), chat("aAbC", **{key: "2"})]
     assert talks(write("a.jsonl", records)) == ["aAbBaAbC"]
@@ -93,7 +93,7 @@ def test_an_object_gives_the_same_in_pages(write, monkeypatch, sample):
         whole = {"resourceSpans": [one for batch in records for one in batch["resourceSpans"]]}
     path = write("a.json", json.dumps(whole, indent=1))
     at_once = list(Log([path]))
-    monkeypatch.setattr(json_text, "_CHUNK", 7)
+    monkeypatch.setattr(json_records, "_CHUNK", 7)
     monkeypatch.setattr(json_records, "_PAGE", 1)
     with open_text(path) as file:
         assert len(list(json_records.json_records(file, Problems()))) >= len(records) > 1

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from affectscope.core.errors import InputError
 from affectscope.inputs import Layout, Log
-from affectscope.inputs.tools import is_error
+from affectscope.inputs.messages import is_error
 from tests.inputs import samples
 from tests.inputs.samples import SAID, SAMPLES, bot, said, user
 

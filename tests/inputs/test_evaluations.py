@@ -4,7 +4,7 @@ import json
 from affectscope.cli.otel import write_evaluations
 from affectscope.core.transcript import Conversation, Turn
 from affectscope.inputs import Log
-from affectscope.inputs.formats.attributes import attributes_of
+from affectscope.inputs.formats.otel import attributes_of
 from affectscope.scored import score_turns
 from tests.inputs import samples
 

@@ -10,7 +10,7 @@ import pyarrow.parquet
 import pytest
 
 from affectscope.core.errors import InputError
-from affectscope.inputs import Log, listing
+from affectscope.inputs import Log, sources
 from tests.inputs import samples
 from tests.inputs.samples import SAID, said
 
@@ -107,7 +107,7 @@ def test_an_archive_may_hold_any_container(write):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "xl/workbook.xml"])
 def test_an_archive_has_a_limit(write, monkeypatch, name):
-    monkeypatch.setattr(listing, "MAX_UNPACKED_BYTES", 1_000_000)
+    monkeypatch.setattr(sources, "MAX_UNPACKED_BYTES", 1_000_000)
     with pytest.raises(InputError, match="unpacks to 3 MB, over the limit of 1 MB"):
         list(Log([write("a.zip", zipped({name: b" " * 3_000_000}))]))
 

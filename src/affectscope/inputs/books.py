@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from affectscope.core.errors import InputError
-from affectscope.core.files import read_text
+from affectscope.core.files import kind_of, read_text
 from affectscope.core.prose.sentences import sentence_spans
 
 LONGEST_BOOK = 30_000_000  # characters
@@ -25,13 +25,11 @@ _END = re.compile(r"^[^\w\n]*END OF (?:THE |THIS )?PROJECT GUTENBERG", re.I | re
 _TITLE = re.compile(r"^title: *+[\"']?(.{1,300}?)[\"']? *$", re.IGNORECASE | re.MULTILINE)
 _FRONT_MATTER = re.compile(r"\A\s*---\n(?:\w+:.*\n)(?:.*\n){0,50}?---\n")
 _CREDIT = re.compile(r"(?:produced by|transcribed|e-?text prepared|this e-?(?:book|text))", re.I)
-_ASIDE = re.compile(r"\[(?:Illustration|Footnote|Transcriber)[^\]]{0,2000}\]+|!\[[^\]\n]{0,300}\]")
-_MARKUP = re.compile(
-    r"^```.*\n(?:(?!```).*\n){0,500}+```|<!--[^<>]{0,5000}-->|</?(?:[abipu]|em|strong|div|span|br|hr"
-    r"|img|center|sup)\b[^<>\n]{0,300}>",
-    re.MULTILINE,
+_ASIDE = re.compile(r"\[(?:Illustration|Footnote|Transcriber)[^\]]{0,2000}\]+")
+_TAG = re.compile(
+    r"<!--[^<>]{0,5000}-->|</?(?:[abipu]|em|strong|div|span|br|hr|img|center|sup)\b[^<>\n]{0,300}>"
 )
-_LINK = re.compile(r"\[([^\]\n]{1,300})\]\([^)\n]{0,2000}\)")
+_MARKDOWN_SIGN = re.compile(r"^(?:#{1,6} |```)|\]\((?:https?:|[#/.])", re.MULTILINE)
 _NUMBER = (
     r"(?:\d+|[ivxlc]+|(?:the )?(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve"
     r"|[a-z]+teen|(?:twen|thir|for|fif|six|seven|eigh|nine)ty|first|second|third|last|[a-z]+th))"
@@ -66,8 +64,9 @@ def read_book(path: Path) -> Book:
     if end := _END.search(text):
         text = text[: end.start()]
     title = _TITLE.search(head) or re.match(r"\s*# +(.+)", text)
-    text = _ASIDE.sub("", _LINK.sub(r"\1", _MARKUP.sub("", text)))
-    text = _mend_hyphens(text)
+    if kind_of(path) in (".md", ".markdown") or _MARKDOWN_SIGN.search(text):
+        text = "\n\n".join(_markdown_blocks(text))
+    text = _mend_hyphens(_ASIDE.sub("", _TAG.sub("", text)))
     size = min(PASSAGE_WORDS, max(len(text) // 6 // _FEWEST_PASSAGES, _SHORTEST_PASSAGE))
     passages = [
         Passage(" ".join(words), len(words), heading, number)
@@ -77,6 +76,24 @@ def read_book(path: Path) -> Book:
     if not passages:
         raise InputError(f"{path} holds no text to read.")
     return Book(str(path), title[1].strip() if title else path.stem, passages)
+
+
+def _markdown_blocks(text: str) -> Iterator[str]:
+    """Headings and paragraphs as plain text, without code, images or the addresses of links."""
+    from markdown_it import MarkdownIt
+
+    # In a book, an indented line is verse or a letter.
+    tokens = MarkdownIt("commonmark").enable("table").disable("code").parse(text)
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        if token.type == "html_block":
+            yield re.sub(r"<[^<>]*>", "", token.content)
+        elif token.type == "inline":
+            words = "".join(
+                "\n" if child.type.endswith("break") else child.content
+                for child in token.children or ()
+                if child.type not in ("image", "html_inline")
+            )
+            yield f"# {words}" if before and before.type == "heading_open" else words
 
 
 def _mend_hyphens(text: str) -> str:

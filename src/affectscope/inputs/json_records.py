@@ -6,16 +6,98 @@ from typing import Any
 
 from affectscope.core.errors import InputError
 from affectscope.core.files import TextFile
-from affectscope.inputs.json_text import TOO_LONG, Scanner, decode_value
 from affectscope.inputs.layout import plain
-from affectscope.inputs.records import MAX_RECORD_LENGTH, Problems, Record, UnusableRecordError
+from affectscope.inputs.records import (
+    DECODER,
+    MAX_RECORD_LENGTH,
+    TOO_DEEP,
+    TOO_LONG,
+    Problems,
+    Record,
+    UnusableRecordError,
+    complaint,
+    decode_value,
+    too_deep,
+)
 
 # Keys under which an API or an export wraps its list of records.
 WRAPPERS = ("data", "results", "records", "rows", "items", "conversations", "traces", "spans")
 # OTLP's lists, from the outside in. Log records stay together, since their order may pair them.
 _OTLP = ("resourcespans", "resourcelogs", "scopespans", "scopelogs")
+_CHUNK = 1 << 20
+_LOOK_AHEAD = 100  # characters, so that a number is never cut in two
+_BETWEEN_VALUES = re.compile(r"[\s,:]*")
 _PAGE = 100_000  # characters
 _LOGGERS_PREFIX = re.compile(r'(?=[^{"]*\w)[^{"]{1,200}(?=\{\s*")')  # 10:31:05 INFO {"…
+
+
+class Scanner:
+    """A place in a JSON file, of which only the next value or so is in memory.
+
+    The standard decoder does the parsing. ijson would refuse a whole file for one NaN, one half
+    of an emoji or one unsigned 64-bit id, and gives no line numbers.
+    """
+
+    def __init__(self, file: TextFile) -> None:
+        self.line = 1
+        self.offset = 0  # characters passed
+        self._file, self._text, self._at = file, "", 0
+
+    def peek(self) -> str:
+        """The next character that is no separator, or "" at the end."""
+        while True:
+            if gap := _BETWEEN_VALUES.match(self._text, self._at):
+                self._move(gap.end())
+            if len(self._text) - self._at > _LOOK_AHEAD or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def take(self, bracket: str) -> bool:
+        if found := self.peek() == bracket:
+            self._move(self._at + 1)
+        return found
+
+    def value(self) -> Any:
+        while True:
+            if not self.peek():
+                raise self._fault("not valid JSON (it ends too soon)")
+            try:
+                return self._decoded()
+            except ValueError as error:  # perhaps it only runs past what has been read
+                if len(self._text) - self._at > MAX_RECORD_LENGTH:
+                    raise self._fault(f"broken JSON, or {TOO_LONG}") from None
+                if not self._read_more():
+                    self._move(getattr(error, "pos", self._at))
+                    raise self._fault(f"not valid JSON ({complaint(error)})") from None
+
+    def value_at_hand(self) -> Any:
+        """The next value if all of it has been read already, or else None."""
+        try:
+            return self._decoded()
+        except ValueError:
+            return None
+
+    def _decoded(self) -> Any:
+        try:
+            value, end = DECODER.raw_decode(self._text, self._at)
+        except RecursionError:
+            raise self._fault(TOO_DEEP) from None
+        if too_deep(value):
+            raise self._fault(TOO_DEEP)
+        self._move(end)
+        return value
+
+    def _move(self, to: int) -> None:
+        self.line += self._text.count("\n", self._at, to)
+        self.offset, self._at = self.offset + to - self._at, to
+
+    def _read_more(self) -> bool:
+        # Doubling keeps a long value linear.
+        if more := self._file.stream.read(max(_CHUNK, len(self._text) - self._at)):
+            self._text, self._at = self._text[self._at :] + more, 0
+        return bool(more)
+
+    def _fault(self, cause: str) -> InputError:
+        return InputError(f"{self._file.name}, line {self.line}: {cause}.")
 
 
 def looks_like_json(head: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from affectscope.core.labels import LABELS
 from affectscope.core.transcript import standard_role
 
 # In order of preference. Case, spaces and punctuation do not count.
@@ -22,7 +23,7 @@ USUAL_NAMES = {
     "time": "time timestamp createdat datetime sentat created date ts",
     "messages": "messages turns",
 }
-_KNOWN_METADATA = ("id", "model", "scenario", "tenant", "system", "metadata")
+_KNOWN_METADATA = ("id", *LABELS, "system", "metadata")
 
 
 @dataclass(frozen=True)
@@ -92,3 +93,34 @@ def metadata_of(record: Mapping[str, Any], used: Iterable[str | None]) -> dict[s
         inner = rest.pop("metadata")
         rest = metadata_of(inner, ()) | rest
     return rest
+
+
+# Decoding settings, under one name each.
+_SETTINGS = {
+    **{
+        plain(name): name
+        for name in "temperature top_p top_k min_p max_tokens seed stop frequency_penalty "
+        "presence_penalty repetition_penalty reasoning_effort".split()
+    },
+    "maxcompletiontokens": "max_tokens",
+    "maxoutputtokens": "max_tokens",
+    "maxnewtokens": "max_tokens",
+    "stopsequences": "stop",
+}
+
+
+def settings_in(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        _SETTINGS[plain(key)]: value
+        for key, value in record.items()
+        if plain(key) in _SETTINGS and value not in (None, "")
+    }
+
+
+def with_settings(metadata: dict[str, Any]) -> dict[str, Any]:
+    """The same, with any settings gathered under "settings"."""
+    found, given = settings_in(metadata), metadata.get("settings", {})
+    if not found or not isinstance(given, dict):
+        return metadata
+    rest = {key: value for key, value in metadata.items() if plain(key) not in _SETTINGS}
+    return rest | {"settings": found | given}

@@ -9,19 +9,18 @@ from pathlib import Path
 
 from affectscope.core.errors import InputError
 from affectscope.core.files import UnrelatedFileError
+from affectscope.core.labels import LABELS
 from affectscope.core.reading import MAX_TEXT_LENGTH
 from affectscope.core.transcript import Conversation, Turn
+from affectscope.inputs.call_index import CallIndex
 from affectscope.inputs.calls import Origin
 from affectscope.inputs.containers import CONTAINERS
-from affectscope.inputs.dating import settle_times, with_date_order
-from affectscope.inputs.formats import FORMATS, Parser
-from affectscope.inputs.layout import Layout
-from affectscope.inputs.ledger import Ledger
-from affectscope.inputs.pieces import Threads
-from affectscope.inputs.recognise import recognise
+from affectscope.inputs.conversations import Assembler, by_tenant, carry_labels, cleaned, storable
+from affectscope.inputs.formats import FORMATS, Parser, recognise
+from affectscope.inputs.layout import Layout, metadata_of
 from affectscope.inputs.records import Problems, Record, UnusableRecordError
 from affectscope.inputs.sources import BINARY_CONTAINERS, Rows, Source, Sources
-from affectscope.inputs.storable import make_storable, storable
+from affectscope.inputs.times import settle_times, with_date_order
 
 FORMAT_NAMES = (*FORMATS, *CONTAINERS, *BINARY_CONTAINERS)
 _SAMPLED = 200  # records that decide the format and the order of day and month
@@ -49,7 +48,7 @@ class Log:
             raise InputError(f"Unknown format '{self.layout.format}'. Choose among {known}.")
         self._sources = Sources(self.paths, self.layout, self.problems)
         self.files = self._sources.files  # with folders expanded, and without standard input
-        self._ledger: Ledger | None = None
+        self._calls: CallIndex | None = None
         self._held_bytes = 0
 
     @property
@@ -58,8 +57,8 @@ class Log:
 
     @property
     def bytes_read(self) -> int:
-        """Calls that wait in the ledger do not count yet."""
-        waiting = self._held_bytes * (1 - self._ledger.share_done) if self._ledger else 0
+        """Calls that wait in the index do not count yet."""
+        waiting = self._held_bytes * (1 - self._calls.share_done) if self._calls else 0
         return max(0, self._sources.bytes_read - round(waiting))
 
     def __iter__(self) -> Iterator[Conversation]:
@@ -72,7 +71,7 @@ class Log:
             raise InputError(
                 f"Cannot sort the log in a temporary file: {error}. Set TMPDIR to a larger disk."
             ) from error
-        if self._ledger and not found:
+        if self._calls and not found:
             name = self._sources.named[0].name
             raise self._nothing_usable(name, f"{name} holds no call to a model with its text.")
         if passed := self._sources.passed_over:
@@ -82,17 +81,19 @@ class Log:
 
     def _conversations(self) -> Iterator[Conversation]:
         try:
-            with closing(Threads(self.problems)) as self._threads:
+            with closing(Assembler(self.problems)) as self._assembler:
                 for source in self._sources.named:
                     yield from self._read(source, prose=True)
-            for conversation in self._ledger.conversations() if self._ledger else ():
-                yield make_storable(conversation)
+            for conversation in self._calls.conversations() if self._calls else ():
+                for piece in by_tenant(cleaned(conversation)):
+                    carry_labels(piece, {})
+                    yield piece
         finally:
-            if self._ledger:
-                self._ledger.close()
+            if self._calls:
+                self._calls.close()
 
     def _read(self, source: Source, *, prose: bool) -> Iterator[Conversation]:
-        before, calls_before = self._sources.bytes_read, self._ledger and self._ledger.size
+        before, calls_before = self._sources.bytes_read, self._calls and self._calls.size
         with source.open() as content:
             if not isinstance(content, Rows):
                 yield from self._read_among(source, content)
@@ -100,7 +101,7 @@ class Log:
             if content.is_prose and not prose:
                 raise _ProseError(f"{source.name} is plain text. Name it by itself to read it.")
             yield from self._read_rows(source, content.records)
-        if self._ledger and self._ledger.size != calls_before:
+        if self._calls and self._calls.size != calls_before:
             self._held_bytes += self._sources.bytes_read - before
 
     def _read_among(self, parent: Source, sources: list[Source]) -> Iterator[Conversation]:
@@ -127,7 +128,10 @@ class Log:
         layout = with_date_order(self.layout, objects)
         name, parse = recognise(source.name, objects, layout) if objects else ("", None)
         pieces = self._pieces(source, chain(sample, records), parse, layout)
-        return self._threads.joined(pieces, may_repeat=name != "flat")
+        if name != "flat":
+            return self._assembler.from_lists(pieces)
+        labels = {key for row in objects for key in metadata_of(row, ()) if key in LABELS}
+        return self._assembler.from_rows(pieces, labels)
 
     def _pieces(
         self, source: Source, records: Iterable[Record], parse: Parser | None, layout: Layout
@@ -151,14 +155,14 @@ class Log:
                     prefix = prefix or "#"  # so that a made-up id is none of the file's own
                 else:
                     parsed.id, parsed.named = f"{prefix}{parsed.id or used}", False
-                parsed.source = source.name
+                parsed.source, parsed.source_label = source.name, source.label
                 settle_times(parsed, line, layout, self.problems)
-                yield make_storable(parsed)
+                yield from by_tenant(cleaned(parsed))
                 continue
-            self._ledger = self._ledger or Ledger(self.problems)
+            self._calls = self._calls or CallIndex(self.problems)
             for call in parsed:
                 used += 1
-                self._ledger.add(call, Origin(source.name, line, f"{prefix}{used}"))
+                self._calls.add(call, Origin(source.name, line, f"{prefix}{used}", source.label))
         if not used:
             empty = f"{source.name} is empty: it holds no rows with speech."
             raise self._nothing_usable(source.name, empty)

@@ -6,6 +6,7 @@ from affectscope.core.errors import InputError
 from affectscope.core.prose.language import is_english
 from affectscope.core.prose.markup import blank_markup
 from affectscope.core.reading import EMPTY, MAX_TEXT_LENGTH, NOT_ENGLISH, ONLY_CODE
+from affectscope.core.transcript import REDACTED, is_placeholder
 
 _INVISIBLE = " \t\n\r\f\v\x00\xa0\u200b\u200c\u200d\u2060\ufeff"
 
@@ -29,6 +30,8 @@ def find_prose(text: str) -> tuple[str, str | None]:
 def _find_prose(text: str) -> tuple[str, str | None]:
     if not text.strip(_INVISIBLE).strip():
         return text, EMPTY
+    if is_placeholder(text):
+        return text, REDACTED
     prose = blank_markup(text)
     if prose is not text and not prose.strip(_INVISIBLE + ".,;:()[]{}*#|-"):
         return prose, ONLY_CODE

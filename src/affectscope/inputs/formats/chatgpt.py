@@ -5,14 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from affectscope.core.transcript import SYSTEM, TOOL, Conversation, Turn
-from affectscope.inputs.calls import Parser
-from affectscope.inputs.history import conversation_of
+from affectscope.inputs.calls import Parser, conversation_of
 from affectscope.inputs.layout import Layout
-from affectscope.inputs.records import UnusableRecordError
-from affectscope.inputs.steps import Step
+from affectscope.inputs.messages import Step, ToolUse, is_error
+from affectscope.inputs.records import UnusableRecordError, as_dict, name_in, scalars
 from affectscope.inputs.times import utc_time
-from affectscope.inputs.tools import ToolUse, is_error
-from affectscope.inputs.values import as_dict, name_in, scalars
 
 _SPOKEN_CONTENT = ("", "text", "multimodal_text")
 _SPOKEN_PARTS = ("", "text", "audio_transcription")

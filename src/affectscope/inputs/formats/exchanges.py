@@ -4,34 +4,43 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from affectscope.core.transcript import ASSISTANT, USER, Turn
+from affectscope.core.transcript import ASSISTANT, NO_CONTENT, USER, Turn, streamed_message
 from affectscope.inputs.calls import Call, Kind
-from affectscope.inputs.formats.streams import is_chunk, streamed_response
-from affectscope.inputs.layout import Layout, lookup, metadata_of
-from affectscope.inputs.records import UnusableRecordError
-from affectscope.inputs.settings import settings_in, with_settings
-from affectscope.inputs.steps import Step, neighbours_joined, payload_steps
+from affectscope.inputs.layout import Layout, lookup, metadata_of, settings_in, with_settings
+from affectscope.inputs.messages import Step, neighbours_joined, payload_steps
+from affectscope.inputs.records import (
+    UnusableRecordError,
+    as_dict,
+    as_dicts,
+    as_name,
+    first_of,
+    name_in,
+    scalars,
+)
 from affectscope.inputs.times import utc_time
-from affectscope.inputs.values import as_dict, as_dicts, as_name, first_of, name_in, scalars
 
 _REQUEST_KEYS = ("request", "request_body", "body", "params")
 _RESPONSE_KEYS = ("response", "response_body", "result", "completion", "reply")
+_FAILED_OUTCOMES = ("error", "errored", "failed", "failure", "expired", "canceled", "cancelled")
 # These describe one call or hold its words, so they say nothing of the conversation.
 _NOT_METADATA = (
     *_REQUEST_KEYS, *_RESPONSE_KEYS, "id", "custom_id", "method", "object", "type", "role", "input",
     "output", "output_text", "content", "messages", "instructions", "system", "error", "status",
-    "previous_response_id", "created", "created_at", "request_id",
+    "previous_response_id", "created", "created_at", "request_id", "error_str",
 )  # fmt: skip
 
 
 def is_exchange(record: Mapping[str, Any]) -> bool:
     record = _in_lower_case(record)
     if messages := record.get("messages"):
-        if record.get("choices") is None and first_of(record, *_RESPONSE_KEYS) is None:
+        outcomes = [key for key in ("choices", *_RESPONSE_KEYS) if key in record]
+        if not outcomes:
             return False
         unanswered = any(m.get("role") == USER for m in as_dicts(messages)[-1:])
-        if unanswered and first_of(record, "response", "completion", "reply"):
+        if unanswered and outcomes != ["result"]:
             return True
+        if first_of(record, *outcomes) is None:
+            return False
     if record.get("custom_id") is not None and ("response" in record or "result" in record):
         return not isinstance(first_of(record, "response", "result"), str) or _has_reply(record)
     return is_request(as_dict(first_of(record, *_REQUEST_KEYS))) or _has_reply(record)
@@ -66,6 +75,8 @@ def exchange_call(record: Mapping[str, Any], layout: Layout) -> Call:
     error = _error(record, envelope, response)
     if error and not is_response(response):
         reply = []
+    elif not error and not reply:
+        error, reply = _missing_reply(record, response)
     if response.get("type") == "message" or request.get("system"):
         asked = neighbours_joined(asked)
         _continue_prefix(asked, reply)
@@ -143,18 +154,79 @@ def _response(record: Mapping[str, Any]) -> Mapping[str, Any]:
 def _error(*holders: Mapping[str, Any]) -> str:
     status = ""
     for holder in holders:
-        if error := holder if holder.get("object") == "error" else holder.get("error"):
+        is_error = holder.get("object") == "error"
+        if error := holder if is_error else first_of(holder, "error", "error_str"):
             detail = as_dict(as_dict(error).get("error")) or as_dict(error)
             return name_in(detail, "message", "code", "type") or as_name(error) or "error"
         if re.match(r"[45]\d\d\b", code := name_in(holder, "status_code", "status")):
             status = code
+        elif (outcome := name_in(holder, "status", "type").lower()) in _FAILED_OUTCOMES:
+            status = status or outcome
     return status
+
+
+def _missing_reply(
+    record: Mapping[str, Any], response: Mapping[str, Any]
+) -> tuple[str, list[Step]]:
+    """An error where no response came, and an unread reply where one came with no words."""
+    if response or record.get("choices"):
+        return "", [Turn("", ASSISTANT, {"unread": NO_CONTENT})]
+    is_request_only = record.keys().isdisjoint(("choices", *_RESPONSE_KEYS))
+    return "" if is_request_only else "no response", []
 
 
 def _continue_prefix(asked: list[Step], reply: list[Step]) -> None:
     """A request that ends with the assistant's words has begun the reply."""
     prefix = asked[-1] if asked else None
     rest = next((step for step in reply if isinstance(step, Turn)), None)
-    if isinstance(prefix, Turn) and prefix.role == ASSISTANT and rest:
+    if isinstance(prefix, Turn) and prefix.role == ASSISTANT and rest and rest.text:
         rest.text = prefix.text + rest.text
         asked.pop()
+
+
+_STREAM_START = re.compile(r"\s*(?::.*\s+)*+(?:event: ?[\w.]+\s+)?data: ?\{")
+_FRAME = re.compile(r"^data: ?(\{.*)", re.MULTILINE)
+
+
+def is_chunk(value: Mapping[str, Any]) -> bool:
+    choices = as_dicts(value.get("choices"))
+    return any(c.get("delta") is not None and not c.get("message") for c in choices)
+
+
+def streamed_response(logged: Any) -> dict[str, Any]:
+    """From a list of chunks or the text of server-sent events. Anything else gives {}."""
+    is_text = isinstance(logged, str) and _STREAM_START.match(logged)
+    chunks = list(map(as_dict, _FRAME.findall(logged))) if is_text else as_dicts(logged)
+    kinds = [name_in(chunk, "type") for chunk in chunks]
+    if "response.created" in kinds or "response.completed" in kinds:
+        return next(filter(None, (as_dict(chunk.get("response")) for chunk in chunks[::-1])), {})
+    errors = next(({"error": chunk["error"]} for chunk in chunks if chunk.get("error")), {})
+    if "message_start" in kinds:
+        return _anthropic(chunks, chunks[kinds.index("message_start")]) | errors
+    if any(map(is_chunk, chunks)):
+        return _chat_completion([c for c in chunks if as_dicts(c.get("choices"))]) | errors
+    return errors
+
+
+def _chat_completion(chunks: list[dict[str, Any]]) -> dict[str, Any]:
+    choices = [c for chunk in chunks for c in as_dicts(chunk["choices"]) if not c.get("index")]
+    message = streamed_message(as_dict(choice.get("delta")) for choice in choices)
+    reason = next(filter(None, (choice.get("finish_reason") for choice in choices)), None)
+    return chunks[-1] | {"choices": [{"message": message, "finish_reason": reason}]}
+
+
+def _anthropic(events: list[dict[str, Any]], start: dict[str, Any]) -> dict[str, Any]:
+    blocks: list[dict[str, Any]] = []
+    for event in events:
+        if block := as_dict(event.get("content_block")):
+            blocks.append(block | {"deltas": []})
+        elif blocks:
+            blocks[-1]["deltas"].append(as_dict(event.get("delta")))
+    content = [block | {"text": _joined(block["deltas"], "text")} for block in blocks]
+    reasons = (as_dict(event.get("delta")).get("stop_reason") for event in events)
+    ending = {"content": content, "stop_reason": next(filter(None, reasons), None)}
+    return as_dict(start.get("message")) | ending
+
+
+def _joined(deltas: list[dict[str, Any]], key: str) -> str:
+    return "".join(text for delta in deltas if isinstance(text := delta.get(key), str))

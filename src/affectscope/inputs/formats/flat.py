@@ -1,15 +1,28 @@
 """A row of a table, or a flat JSON object: one text, or a prompt and its reply."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from affectscope.core.transcript import ASSISTANT, SYSTEM, TOOL, USER, Conversation, Turn
+from affectscope.core.labels import fold_label
+from affectscope.core.transcript import (
+    ASSISTANT,
+    FILTERED,
+    NO_CONTENT,
+    SYSTEM,
+    TOOL,
+    USER,
+    Conversation,
+    Turn,
+    message_turn,
+    was_filtered,
+)
 from affectscope.inputs.layout import Layout, lookup, metadata_of
-from affectscope.inputs.records import UnusableRecordError
-from affectscope.inputs.steps import message_steps
-from affectscope.inputs.values import as_name
+from affectscope.inputs.messages import is_silence
+from affectscope.inputs.records import UnusableRecordError, as_name
 
 _ONE_CONVERSATION = "1"
+_REMEMBERED_PROMPTS = 5000
 
 
 def parser_for(
@@ -26,28 +39,51 @@ def parser_for(
         id_column = "id"
     used = [*columns, role_column, id_column, *(["reading", "turn"] * ("reading" in sample))]
     names = _Names(fills_down=in_dialogue)
-    system: dict[str, str] = {}  # the last prompt, by its conversation
+    prompts = _SystemPrompts()
 
     def parse(record: Mapping[str, Any]) -> Conversation:
-        nonlocal system
         name = names.of(lookup(record, id_column)) if id_column else _ONE_CONVERSATION
         speaker = layout.role_of(lookup(record, role_column))
         said = [(role or speaker, lookup(record, column)) for column, role in columns.items()]
         texts = [_text(cell, role) for role, cell in said]
+        metadata = metadata_of(record, used)
         turns = []
         for (role, _), text in zip(said, texts, strict=True):
             if role == SYSTEM:
-                system = {name: text} if name and text else {}
+                prompts.note(name, metadata, text or "")
             elif role == TOOL or (record.get("tool_calls") and len(said) == 1 and not text):
                 continue
-            elif all(other is None for other in texts):
+            elif all(other is None for other in texts) and role != ASSISTANT:
                 raise UnusableRecordError(f"no text under '{next(iter(columns))}'")
             else:
-                prompt = {"system": system[name]} if name in system else {}
-                turns.append(Turn(text or "", role, prompt | metadata_of(record, used)))
+                turn = Turn(text or "", role, prompts.of(name, metadata) | metadata)
+                if role == ASSISTANT and was_filtered(metadata):
+                    turn.metadata["unread"] = FILTERED
+                elif role == ASSISTANT and text is None and not turn.failed:
+                    turn.metadata["unread"] = NO_CONTENT
+                turns.append(turn)
         return Conversation(turns, name, named=id_column is not None)
 
     return parse
+
+
+class _SystemPrompts:
+    """The latest system row of each recent conversation, since their rows may be interleaved."""
+
+    def __init__(self) -> None:
+        self._prompts: OrderedDict[tuple[str, str], str] = OrderedDict()
+
+    def note(self, name: str, metadata: Mapping[str, Any], text: str) -> None:
+        if name:
+            self._prompts[key := (name, fold_label(metadata.get("tenant")))] = text
+            self._prompts.move_to_end(key)
+        if len(self._prompts) > _REMEMBERED_PROMPTS:
+            self._prompts.popitem(last=False)
+
+    def of(self, name: str, metadata: Mapping[str, Any]) -> dict[str, str]:
+        tenant = fold_label(metadata.get("tenant"))
+        text = self._prompts.get((name, tenant)) or self._prompts.get((name, ""))
+        return {"system": text} if text else {}
 
 
 class _Names:
@@ -65,8 +101,8 @@ class _Names:
 
 
 def _text(cell: Any, role: str | None) -> str | None:
-    steps = message_steps({"content": cell}, ASSISTANT if role == ASSISTANT else USER)
-    return next((step.text for step in steps if isinstance(step, Turn)), None)
+    turn = message_turn({"content": cell}, ASSISTANT if role == ASSISTANT else USER)
+    return None if turn is None or is_silence(turn) else turn.text
 
 
 def _speech_columns(sample: Mapping[str, Any], layout: Layout) -> dict[str, str | None]:

@@ -5,13 +5,18 @@ from typing import Any
 
 from affectscope.core.transcript import ASSISTANT, USER
 from affectscope.inputs.calls import Call, Kind, Parser
-from affectscope.inputs.layout import Layout, lookup, metadata_of, plain
-from affectscope.inputs.records import UnusableRecordError
-from affectscope.inputs.settings import settings_in
-from affectscope.inputs.steps import Step, payload_steps
+from affectscope.inputs.layout import Layout, lookup, metadata_of, plain, settings_in
+from affectscope.inputs.messages import Step, ToolUse, is_error, payload_steps
+from affectscope.inputs.records import (
+    UnusableRecordError,
+    as_dict,
+    as_dicts,
+    as_name,
+    first_of,
+    name_in,
+    scalars,
+)
 from affectscope.inputs.times import utc_time
-from affectscope.inputs.tools import ToolUse, is_error
-from affectscope.inputs.values import as_dict, as_dicts, as_name, first_of, name_in, scalars
 
 _TRACE_KEYS = {"environment", "tags", "release", "bookmarked", "public", "projectid"}
 _KEPT = {"userid": "user_id"} | {

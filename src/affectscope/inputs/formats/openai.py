@@ -1,18 +1,28 @@
-"""OpenAI's shapes: a list of `{role, content}` messages, or a request with its response."""
+"""Lists of `{role, content}` messages, as OpenAI and Anthropic take them."""
 
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from affectscope.core.transcript import ASSISTANT, TOOL, Conversation, Turn
-from affectscope.inputs.calls import Call, Parser
+from affectscope.core.transcript import (
+    ASSISTANT,
+    TOOL,
+    Conversation,
+    Turn,
+    speech_start,
+    was_filtered,
+)
+from affectscope.inputs.calls import Call, Parser, conversation_of
 from affectscope.inputs.formats.exchanges import exchange_call, is_exchange
-from affectscope.inputs.history import conversation_of
-from affectscope.inputs.layout import Layout, lookup, metadata_of, plain
-from affectscope.inputs.records import UnusableRecordError
-from affectscope.inputs.settings import with_settings
-from affectscope.inputs.steps import Step, message_steps, neighbours_joined, system_steps
-from affectscope.inputs.values import as_dicts, decoded, name_in
+from affectscope.inputs.layout import Layout, lookup, metadata_of, plain, with_settings
+from affectscope.inputs.messages import (
+    Step,
+    is_silence,
+    message_steps,
+    neighbours_joined,
+    system_steps,
+)
+from affectscope.inputs.records import UnusableRecordError, as_dicts, decoded, name_in
 
 _MESSAGE_KEYS = (
     "content", "parts", "refusal", "audio", "tool_calls", "function_call", "tool_call_id",
@@ -62,18 +72,42 @@ def _steps(message: dict[str, Any], layout: Layout) -> list[Step]:
         role_column = layout.column("role", message) or role_column
         text_column = layout.column("text", message) or text_column
     content, role = lookup(message, text_column), layout.role_of(lookup(message, role_column))
-    if content is None and _WORDLESS_KEYS.isdisjoint(map(plain, message)):
+    is_silent_reply = role == ASSISTANT and (len(message) == 1 or was_filtered(message))
+    if content is None and not is_silent_reply and _WORDLESS_KEYS.isdisjoint(map(plain, message)):
         raise UnusableRecordError(
             f"a message has no '{text_column}' among {list(message)}; name it with --text-column"
         )
-    if isinstance(content, str) and len(message) == 2 and role != TOOL and "<" not in content:
+    is_plain = isinstance(content, str) and len(message) == 2 and role != TOOL
+    if is_plain and not (role == ASSISTANT and speech_start(content)):
         return [Turn(content, role)]  # nearly every message, so it is worth a short cut
-    if role is None and name_in(message, "type") == "reasoning":
+    if name_in(message, "type") == "reasoning":
         return []
     steps = message_steps({**message, "content": content}, role)
-    if not steps and message.get("error"):
+    if message.get("error") and all(map(is_silence, steps)):
         steps = [Turn("", role or ASSISTANT)]
     for step in steps:
         if isinstance(step, Turn):
-            step.metadata = metadata_of(message, [role_column, text_column, *_MESSAGE_KEYS])
+            own = metadata_of(message, [role_column, text_column, *_MESSAGE_KEYS])
+            step.metadata = own | step.metadata
     return steps
+
+
+_OWN_BLOCKS = ("tool_use", "tool_result", "thinking")
+
+
+def anthropic_parser(sample: Mapping[str, Any], layout: Layout) -> Parser | None:
+    """As OpenAI's, but neighbours of one role are one turn."""
+    if not (layout.format == "anthropic" or _is_anthropic(sample)):
+        return None
+    if parser_for(sample, layout) is None:
+        return None
+    column = layout.column("messages", sample) or "messages"
+    return partial(parse, layout=layout, column=column, join_neighbours=True)
+
+
+def _is_anthropic(record: Mapping[str, Any]) -> bool:
+    return bool(record.get("system")) or any(
+        name_in(block, "type").endswith(_OWN_BLOCKS)
+        for message in as_dicts(record.get("messages"))
+        for block in as_dicts(message.get("content"))
+    )

@@ -6,14 +6,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from affectscope.core.transcript import ASSISTANT, TOOL, Conversation, Turn
-from affectscope.inputs.calls import Parser
-from affectscope.inputs.history import conversation_of
-from affectscope.inputs.layout import Layout, metadata_of
-from affectscope.inputs.records import UnusableRecordError
-from affectscope.inputs.settings import with_settings
-from affectscope.inputs.steps import Step, message_steps
-from affectscope.inputs.tools import tool_call
-from affectscope.inputs.values import as_dict, as_dicts, first_of, name_in
+from affectscope.inputs.calls import Parser, conversation_of
+from affectscope.inputs.layout import Layout, metadata_of, with_settings
+from affectscope.inputs.messages import Step, message_steps, tool_call
+from affectscope.inputs.records import UnusableRecordError, as_dict, as_dicts, first_of, name_in
 
 _LISTS = ("conversations", "conversation", "items")
 _ROLES = {**dict.fromkeys(("chatgpt", "bing", "bard"), ASSISTANT), "observation": TOOL}
@@ -87,7 +83,7 @@ def _steps(message: dict[str, Any], layout: Layout) -> list[Step]:
     used = ("from", "role", "value", "content", "tool_calls", "text", "markdown")
     for step in steps:
         if isinstance(step, Turn):
-            step.metadata = metadata_of(message, used)
+            step.metadata = metadata_of(message, used) | step.metadata
     return steps
 
 

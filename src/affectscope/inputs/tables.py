@@ -1,15 +1,19 @@
-"""Records from CSV and TSV, as spreadsheets and people save them."""
+"""Records from tables: CSV and TSV as people save them, Excel workbooks, and Parquet."""
 
+import contextlib
 import csv
 import io
 import re
+import warnings
 from collections import deque
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice
+from typing import IO, Any
 
+from affectscope.core.errors import InputError
 from affectscope.core.files import TextFile
 from affectscope.inputs.layout import plain
-from affectscope.inputs.records import MAX_RECORD_LENGTH, Problems, Record
+from affectscope.inputs.records import MAX_RECORD_LENGTH, Problems, Record, json_value
 
 _DELIMITERS = ",;\t|"
 TITLE_LINES = 30  # how far down the header may be
@@ -31,7 +35,7 @@ def table_records(file: TextFile, names: Collection[str], problems: Problems) ->
     top = list(islice(io.StringIO(file.head, newline=""), TITLE_LINES))
     header_at = max(range(len(top)), key=lambda at: header_rank(top[at], names))
     delimiter = _delimiter(top[header_at][:5000], names)
-    rows = _rows(islice(file.stream, header_at, None), delimiter, header_at + 1)
+    rows = _text_rows(islice(file.stream, header_at, None), delimiter, header_at + 1)
     header = [cell.strip() for cell in next(rows)[1]]
     columns = column_names(header)
     for line, cells in rows:
@@ -76,7 +80,7 @@ def _is_blank_or_rule(cells: list[str]) -> bool:
     return not joined.strip() or (len(joined) > 2 and bool(_RULE.fullmatch(joined)))
 
 
-def _rows(source: Iterator[str], delimiter: str, line: int) -> Iterator[tuple[int, list[str]]]:
+def _text_rows(source: Iterator[str], delimiter: str, line: int) -> Iterator[tuple[int, list[str]]]:
     """Rows with their line numbers. A stray quote is plain text, and swallows no later row."""
     unread: deque[str] = deque()
     taken: list[str] = []
@@ -113,3 +117,83 @@ def _rows(source: Iterator[str], delimiter: str, line: int) -> Iterator[tuple[in
         yield line, cells
         line += len(taken)
         taken.clear()
+
+
+@contextlib.contextmanager
+def open_sheets(
+    name: str, file: IO[bytes], names: Collection[str]
+) -> Iterator[dict[str, Iterator[Record]]]:
+    """The records of each visible sheet, by its title. A formula gives its saved value."""
+    import openpyxl
+
+    with _reading(name), warnings.catch_warnings(action="ignore"):  # about styles
+        workbook = openpyxl.load_workbook(file, read_only=True, data_only=True)
+    with contextlib.closing(workbook):
+        yield {
+            sheet.title: _sheet_records(_sheet_rows(name, sheet), names)
+            for sheet in workbook.worksheets
+            if sheet.sheet_state == "visible"
+        }
+
+
+def _sheet_rows(name: str, sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+    from openpyxl.utils.escape import unescape
+
+    with _reading(name):
+        sheet.reset_dimensions()  # some writers state a size that leaves rows out
+        for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+            if any(cell is not None and str(cell).strip() for cell in row):
+                yield line, [unescape(c) if isinstance(c, str) else json_value(c) for c in row]
+
+
+def _sheet_records(
+    rows: Iterator[tuple[int, list[Any]]], names: Collection[str]
+) -> Iterator[Record]:
+    top = list(islice(rows, TITLE_LINES))
+    if not top:
+        return
+    texts = [["" if cell is None else str(cell).strip() for cell in row] for _, row in top]
+    header_at = max(range(len(top)), key=lambda at: header_rank("\t".join(texts[at]), names))
+    columns = column_names(texts[header_at])
+    for line, cells in chain(top[header_at + 1 :], rows):
+        if cells != top[header_at][1]:
+            yield Record(line, dict.fromkeys(columns) | dict(zip(columns, cells, strict=False)))
+
+
+@contextlib.contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # openpyxl lets through whatever its parsers raise
+        raise InputError(f"{name} is a damaged workbook. Save it again, or as CSV.") from error
+
+
+_BATCH_ROWS = 512
+_BUFFER_BYTES = 1 << 20
+
+
+def parquet_records(name: str, file: IO[bytes]) -> Iterator[Record]:
+    import pyarrow.parquet
+
+    try:
+        table = pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        batches = table.iter_batches(_BATCH_ROWS, use_threads=False)
+        rows = (row for batch in batches for row in _batch_rows(batch))
+        for line, row in enumerate(rows, 1):
+            yield Record(line, json_value(row))
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(f"{name} is damaged, or is not Parquet. Export it again.") from error
+
+
+def _batch_rows(batch: Any) -> Iterator[dict[str, Any]]:
+    import pyarrow
+
+    # Python's own times stop at microseconds.
+    columns = [
+        column.cast(pyarrow.timestamp("us", column.type.tz and "UTC"), safe=False)
+        if pyarrow.types.is_timestamp(column.type)
+        else column
+        for column in batch.columns
+    ]
+    for cells in zip(*(column.to_pylist() for column in columns), strict=True):
+        yield dict(zip(batch.schema.names, cells, strict=True))

@@ -1,4 +1,4 @@
-"""Records from plain text."""
+"""Bytes to text, and records from plain text."""
 
 from collections.abc import Iterator
 from itertools import groupby

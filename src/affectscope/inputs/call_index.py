@@ -8,26 +8,24 @@ from datetime import datetime
 from itertools import groupby, zip_longest
 from operator import itemgetter
 
+from affectscope.core.labels import fold_label
 from affectscope.core.transcript import ASSISTANT, Conversation
-from affectscope.inputs.calls import Call, Kind, Origin, merged, turns_in, whole_call
-from affectscope.inputs.history import wording
-from affectscope.inputs.records import Problems
-from affectscope.inputs.scratch import scratch_database
-from affectscope.inputs.steps import Step
-from affectscope.inputs.storable import storable
-from affectscope.inputs.tools import ToolUse
+from affectscope.inputs.calls import Call, Kind, Origin, merged, turns_in, whole_call, wording
+from affectscope.inputs.conversations import PERSON_KEYS, storable
+from affectscope.inputs.messages import Step, ToolUse
+from affectscope.inputs.records import Problems, scratch_database
 
 _SCHEMA = """
 CREATE TABLE parts (key, digest, call, UNIQUE (key, digest));
 CREATE TABLE calls (id INTEGER PRIMARY KEY, time, depth, call);
-CREATE TABLE traces (id PRIMARY KEY, conversation, metadata, speaks, thread) WITHOUT ROWID;
-CREATE TABLE threads (id INTEGER PRIMARY KEY, name UNIQUE, origin, repeats_history DEFAULT 0);
-CREATE TABLE members (thread, position, call, PRIMARY KEY (thread, position)) WITHOUT ROWID;
-CREATE TABLE endings (digest, thread, continued DEFAULT 0);
+CREATE TABLE traces (id PRIMARY KEY, conversation, metadata, speaks, owner) WITHOUT ROWID;
+CREATE TABLE conversations (id INTEGER PRIMARY KEY, name, tenant, origin, repeats DEFAULT 0);
+CREATE INDEX by_name ON conversations (name, tenant);
+CREATE TABLE members (owner, position, call, PRIMARY KEY (owner, position)) WITHOUT ROWID;
+CREATE TABLE endings (digest, owner, continued DEFAULT 0);
 CREATE INDEX by_digest ON endings (digest, continued DESC);
 """
-_PERSON_KEYS = ("tenant", "user", "user_id")
-_NO_TEXT = "a model call with no message text (it was not captured, or is redacted)"
+_NO_TEXT = "a model call with no message text (it was not captured)"
 _BATCH_WARNINGS = {
     "request": "Batch results with no request, and so no user text: {:,}. Add the input file.",
     "result": "Batch requests with no result: {:,}. Add the output file.",
@@ -36,7 +34,7 @@ _BATCH_WARNINGS = {
 }
 
 
-class Ledger:
+class CallIndex:
     """Only what this process has just written is ever unpickled."""
 
     def __init__(self, problems: Problems) -> None:
@@ -45,6 +43,7 @@ class Ledger:
         self._problems = problems
         self._db = scratch_database(_SCHEMA)
         self._batch_faults: Counter[str] = Counter()
+        self._has_batch_results = False
 
     def close(self) -> None:
         self._db.close()
@@ -55,6 +54,7 @@ class Ledger:
         key = storable(call.key) or (digest if call.response_id else _digest(b"", repr(origin)))
         call.origin = origin
         self.size += 1
+        self._has_batch_results |= call.kind is Kind.BATCH and call.has_outcome
         row = (key, digest, pickle.dumps(call))
         self._db.execute("INSERT OR IGNORE INTO parts VALUES (?, ?, ?)", row)
 
@@ -63,16 +63,17 @@ class Ledger:
         self._assemble()
         timed = "SELECT id FROM calls ORDER BY time, depth, id"
         for position, (number,) in enumerate(self._db.execute(timed)):
-            if thread := self._thread_of(self._call(number)):
-                self._db.execute("INSERT INTO members VALUES (?, ?, ?)", (thread, position, number))
-        (count,) = self._db.execute("SELECT count(*) FROM threads").fetchone()
-        for thread, name, origin, repeats in self._db.execute("SELECT * FROM threads ORDER BY id"):
-            members = "SELECT call FROM members WHERE thread = ? ORDER BY position"
-            calls = (self._call(number) for (number,) in self._db.execute(members, (thread,)))
+            if owner := self._conversation_of(self._call(number)):
+                self._db.execute("INSERT INTO members VALUES (?, ?, ?)", (owner, position, number))
+        (count,) = self._db.execute("SELECT count(*) FROM conversations").fetchone()
+        listed = "SELECT id, name, origin, repeats FROM conversations ORDER BY id"
+        for owner, name, origin, repeats in self._db.execute(listed):
+            members = "SELECT call FROM members WHERE owner = ? ORDER BY position"
+            calls = (self._call(number) for (number,) in self._db.execute(members, (owner,)))
             conversation = merged(calls, bool(repeats))
-            conversation.source, _, number = pickle.loads(origin)
+            conversation.source, _, number, conversation.source_label = pickle.loads(origin)
             conversation.id, conversation.named = name or number, bool(name)
-            self.share_done = thread / count
+            self.share_done = owner / count
             if conversation.turns:
                 yield conversation
         self.share_done = 1.0
@@ -101,8 +102,11 @@ class Ledger:
     def _paired(self, parts: list[Call]) -> list[Call]:
         requests = [part for part in parts if part.asked]
         results = [part for part in parts if not part.asked]
-        if not (requests and results):
+        if not (requests and results) and not (requests and requests[0].has_outcome):
             self._batch_faults["result" if requests else "request"] += 1
+        if self._has_batch_results and not results:
+            for request in requests:
+                request.error = request.error or ("" if request.has_outcome else "no result")
         if len(requests) < 2:
             return [whole_call(requests + sorted(results, key=lambda part: not part.reply))]
         self._batch_faults["shared"] += 1
@@ -121,9 +125,8 @@ class Ledger:
             self._db.execute(
                 "REPLACE INTO traces VALUES (?, ?, ?, ?, NULL)", (storable(call.trace_id), *row)
             )
-        if is_model and not (call.asked or call.reply):
-            reason = f"a failed call ({call.error[:100]})" if call.error else _NO_TEXT
-            self._problems.skip(call.origin.file, call.origin.line, " ".join(reason.split()))
+        if is_model and not (call.asked or call.reply or call.error or _is_unread(call)):
+            self._problems.skip(call.origin.file, call.origin.line, _NO_TEXT)
         elif call.kind is not Kind.WRAPPER or call.speaks:
             time = datetime.fromisoformat(call.time).timestamp() if call.time else None
             # Clocks count whole seconds, or are absent. The longer history is then the later.
@@ -147,29 +150,29 @@ class Ledger:
         row = self._db.execute(query, (storable(trace_id),)).fetchone()
         return (row[0], pickle.loads(row[1]), row[2]) if row else ("", {}, False)
 
-    def _thread_of(self, call: Call) -> int | None:
+    def _conversation_of(self, call: Call) -> int | None:
         trace = storable(call.trace_id)
         if call.kind is Kind.WRAPPER and trace:
             if self._trace(trace)[2]:
                 return None
             self._db.execute("UPDATE traces SET speaks = 1 WHERE id = ?", (trace,))
-        person = _digest(b"", repr([call.metadata.get(key) for key in _PERSON_KEYS]))
-        thread = None if call.conversation else self._continued(call, person)
-        thread = thread or self._named_thread(call.conversation or call.name, call.origin)
-        self._db.execute("UPDATE traces SET thread = ? WHERE id = ?", (thread, trace))
+        person = _digest(b"", repr([fold_label(call.metadata.get(key)) for key in PERSON_KEYS]))
+        owner = None if call.conversation else self._continued(call, person)
+        owner = owner or self._named(call)
+        self._db.execute("UPDATE traces SET owner = ? WHERE id = ?", (owner, trace))
         if call.repeats_history:
-            self._db.execute("UPDATE threads SET repeats_history = 1 WHERE id = ?", (thread,))
+            self._db.execute("UPDATE conversations SET repeats = 1 WHERE id = ?", (owner,))
         if call.reply and call.kind is not Kind.TOOL:
             endings = _endings(call.asked + call.reply, person)[-1:]
             endings += [_digest(b"", call.response_id)] if call.response_id else []
-            rows = [(ending, thread) for ending in endings]
-            self._db.executemany("INSERT INTO endings (digest, thread) VALUES (?, ?)", rows)
-        return thread
+            rows = [(ending, owner) for ending in endings]
+            self._db.executemany("INSERT INTO endings (digest, owner) VALUES (?, ?)", rows)
+        return owner
 
     def _continued(self, call: Call, person: bytes) -> int | None:
         """Of two people who have said the same so far, one not yet continued comes first."""
         query = (
-            "SELECT rowid, thread FROM endings WHERE digest = ? "
+            "SELECT rowid, owner FROM endings WHERE digest = ? "
             "ORDER BY continued, rowid DESC LIMIT 1"
         )
         linked = [_digest(b"", call.previous_id)] if call.previous_id else []
@@ -178,19 +181,31 @@ class Ledger:
                 if call.reply:
                     self._db.execute("UPDATE endings SET continued = 1 WHERE rowid = ?", row[:1])
                 return int(row[1])
-        query = "SELECT thread FROM traces WHERE id = ?"
+        query = "SELECT owner FROM traces WHERE id = ?"
         row = self._db.execute(query, (storable(call.trace_id),)).fetchone()
         return row[0] if row else None
 
-    def _named_thread(self, name: str, origin: Origin) -> int:
-        known = storable(name) or None
-        row = self._db.execute("SELECT id FROM threads WHERE name = ?", (known,)).fetchone()
-        insert = "INSERT INTO threads (name, origin) VALUES (?, ?)"
-        return int(
-            row[0]
-            if row
-            else self._db.execute(insert, (known, pickle.dumps(origin))).lastrowid or 0
+    def _named(self, call: Call) -> int:
+        """Each tenant has its own ids. A call that names no tenant joins the latest of its id."""
+        name = storable(call.conversation or call.name) or None
+        tenant = storable(fold_label(call.metadata.get("tenant")))
+        query = (
+            "SELECT id, tenant FROM conversations WHERE name = :name "
+            "AND (tenant IN (:tenant, '') OR :tenant = '') ORDER BY tenant != :tenant, id DESC"
         )
+        if row := self._db.execute(query, {"name": name, "tenant": tenant}).fetchone():
+            if tenant and not row[1]:
+                self._db.execute(
+                    "UPDATE conversations SET tenant = ? WHERE id = ?", (tenant, row[0])
+                )
+            return int(row[0])
+        insert = "INSERT INTO conversations (name, tenant, origin) VALUES (?, ?, ?)"
+        return self._db.execute(insert, (name, tenant, pickle.dumps(call.origin))).lastrowid or 0
+
+
+def _is_unread(call: Call) -> bool:
+    """A span with no words at all was not captured, but a response with none had none."""
+    return call.silence is not None and not call.trace_id
 
 
 def _endings(steps: list[Step], digest: bytes) -> list[bytes]:

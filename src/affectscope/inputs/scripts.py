@@ -10,7 +10,7 @@ from affectscope.core.files import TextFile, UnrelatedFileError
 from affectscope.core.transcript import ASSISTANT, SYSTEM, USER
 from affectscope.inputs.layout import Layout
 from affectscope.inputs.records import Record
-from affectscope.inputs.text_records import numbered_lines
+from affectscope.inputs.text import numbered_lines
 
 _CUE = re.compile(
     r"""\s*(?P<bullet>[-*>\u2022]\s|\d{1,4}[.)]\s)?
