@@ -87,18 +87,33 @@ CUT_RESPONSE = {
         ({"messages": [user("a"), bot("<think>Hmm")]}, "empty"),
         ({"messages": [user("a"), bot("[REDACTED]")]}, "redacted"),
         ({"prompt": "a", "reply": None}, "no content"),
-        ({"conversations": [{"from": "human", "value": "a"}, {"from": "gpt", "value": None}]}, "no content"),
+        (
+            {"conversations": [{"from": "human", "value": "a"}, {"from": "gpt", "value": None}]},
+            "no content",
+        ),
         ({"request": ASKED, "response": completion(bot(None))}, "no content"),
         ({"request": ASKED, "response": completion(bot(""))}, "empty"),
-        ({"request": ASKED, "response": {"object": "chat.completion", "choices": []}}, "no content"),
-        ({"request": ASKED, "response": completion(bot(None), finish_reason="content_filter")}, "filtered"),
-        ({"request": ASKED, "response": {"type": "message", **bot([]), "stop_reason": "refusal"}}, "filtered"),
+        (
+            {"request": ASKED, "response": {"object": "chat.completion", "choices": []}},
+            "no content",
+        ),
+        (
+            {"request": ASKED, "response": completion(bot(None), finish_reason="content_filter")},
+            "filtered",
+        ),
+        (
+            {
+                "request": ASKED,
+                "response": {"type": "message", **bot([]), "stop_reason": "refusal"},
+            },
+            "filtered",
+        ),
         ({"request": ASKED, "response": FILTERED_STREAM}, "filtered"),
         ({"request": ASKED, "response": CUT_RESPONSE}, "filtered"),
         (spans(span(1, about("k") | in_parts([user("a")], bot("__REDACTED__")))), "redacted"),
         (spans(span(1, about("k") | {"gen_ai.input.messages": [user("a")]})), "no content"),
     ],
-)  # fmt: skip
+)
 def test_a_reply_that_cannot_be_read_stays_with_its_cause(write, record, cause):
     (chat,) = Log([write("a.jsonl", [record])])
     assert [(t.role, t.unread, t.failed) for t in chat.turns] == [
@@ -143,12 +158,25 @@ def test_a_json_reply_logged_as_bare_text_is_kept(write):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        *((text, "redacted") for text in (
-            "redacted-by-litellm", "<redacted>", "***", "[Content removed by policy]", "REDACTED",
-            "[MASKED]", "<fully masked due to failed mask function>", "**REDACTED**", "[Filtered]",
-        )),
-        *((text, None) for text in ("Removed.", "Call [REDACTED] today.", "It was redacted by me.")),
+        *(
+            (text, "redacted")
+            for text in (
+                "redacted-by-litellm",
+                "<redacted>",
+                "***",
+                "[Content removed by policy]",
+                "REDACTED",
+                "[MASKED]",
+                "<fully masked due to failed mask function>",
+                "**REDACTED**",
+                "[Filtered]",
+            )
+        ),
+        *(
+            (text, None)
+            for text in ("Removed.", "Call [REDACTED] today.", "It was redacted by me.")
+        ),
     ],
-)  # fmt: skip
+)
 def test_placeholders(rules, text, cause):
     assert Turn(text).unread == rules.read(text).unscored == cause

@@ -82,7 +82,7 @@ def test_speech_after_a_stray_fence_is_read(text):
 @pytest.mark.parametrize(
     "text",
     [
-        '```python\ndef kill(x):\n    """Kill it. It is awful."""\n    # I hate this.\n    raise Fa',
+        '```python\ndef kill(x):\n    """Kill it. It is awful."""\n    # Ugh.\n    raise Fa',
         '```python\n"""\nThis module is awful.\n"""\nfor victim in',
         "```\nrm -rf awful\ngit kill now",
         "```sql\nSELECT awful\nFROM failures WHERE",

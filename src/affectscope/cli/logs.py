@@ -10,7 +10,7 @@ from affectscope.core.transcript import Conversation
 from affectscope.core.wording import counted
 from affectscope.inputs import Log
 from affectscope.inputs.records import Problems
-from affectscope.scored import ScoredTurn, score_turns
+from affectscope.scored import ScoredTurn, read_turns
 
 _NAMED_LINES = 10
 
@@ -24,7 +24,7 @@ def scoring(
     keep: Callable[[Conversation], bool] | None = None,
 ) -> Iterator[Iterator[ScoredTurn]]:
     with progress("Reading", bar=bar) as advance:
-        total, turns = log.total_bytes, score_turns(filter(keep, log), reader)
+        total, turns = log.total_bytes, read_turns(filter(keep, log), reader)
         yield reporting(turns, lambda: advance(log.bytes_read, total))
     report_problems(log.problems)
 

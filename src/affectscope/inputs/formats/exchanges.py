@@ -71,7 +71,8 @@ def exchange_call(record: Mapping[str, Any], layout: Layout) -> Call:
     if response.get("object") == "list" or "results" in response:
         raise UnusableRecordError("a call for embeddings or moderation, which is no chat")
     asked = payload_steps(dict(request), USER, layout) if request else []
-    reply = payload_steps(dict(response) or first_of(record, *_RESPONSE_KEYS), ASSISTANT, layout)
+    logged = first_of(record, *_RESPONSE_KEYS)
+    reply = payload_steps(logged if response == envelope else dict(response), ASSISTANT, layout)
     error = _error(record, envelope, response)
     if error and not is_response(response):
         reply = []
