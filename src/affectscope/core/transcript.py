@@ -207,7 +207,6 @@ def part_text(part: object) -> str | None:
         if part.get("thought") or (part.get("type") or "text") not in TEXT_PARTS:
             return None
         part = part.get("text") or part.get("content") or part.get("refusal") or part.get("text")
-        part = part.get("value") if isinstance(part, dict) else part
     return str(part) if isinstance(part, str | int | float) else None
 
 
