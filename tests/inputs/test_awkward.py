@@ -245,6 +245,10 @@ def test_times(write, table, time):
         (CUT_SHORT.encode()[:-2], CUT_SHORT[:-1] + "\ufffd"),
         ("It isn’t a café.".encode("cp1252"), "It isn’t a café."),
         ("It isn’t a café.".encode("utf-16"), "It isn’t a café."),
+        ("It isn’t a café.".encode("utf-16-le"), "It isn’t a café."),
+        ("The café’s shut.".encode("cp1252"), "The café’s shut."),
+        ("It isn’t 😢 ".encode() + b"\x81", "It isn’t 😢 \ufffd"),
+        ("It isn’t a ".encode() + b"caf\xe9.", "It isn’t a café."),
     ],
 )
 def test_encodings(write, content, text):

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import re
 import shutil
 import sys
 import zlib
@@ -11,15 +10,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from affectscope.core.decoding import decoded_text
 from affectscope.core.errors import InputError, OutputError
 
 STANDARD_INPUT = Path("-")
 _HEAD_BYTES = 1 << 20
-# Left to choose among every code page, detection misreads short Western text.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_DOCUMENTS = (b"%PDF-", b"{\\rtf")
-# A few NULs or lone surrogates do not make a log binary, nor change its encoding.
-_STRAY_BYTES = re.compile(rb"\0|\xed[\xa0-\xbf][\x80-\xbf]")
 
 
 class UnrelatedFileError(InputError):
@@ -54,25 +49,12 @@ def open_text(path: Path) -> Iterator[TextFile]:
 
 
 def as_text(name: str, file: IO[bytes]) -> TextFile:
-    # These are slow to import, and `read TEXT` has no use for them.
-    import gzip
-
-    from charset_normalizer import from_bytes
+    import gzip  # slow to import, and `read TEXT` has no use for it
 
     source: Any = gzip.GzipFile(fileobj=file) if name.lower().endswith(".gz") else file
-    buffered = io.BufferedReader(source, _HEAD_BYTES)
-    head = buffered.peek()
-    # Stop between characters, in UTF-16 too, since half of one would spoil the guess.
-    cut = max(head.rfind(b" "), head.rfind(b"\n"))
-    sample = head[: cut + cut % 2] if cut > 200 else head
-    if sample.count(0) < len(sample) / 4 and not sample.startswith((b"\xff\xfe", b"\xfe\xff")):
-        sample = _STRAY_BYTES.sub(b"", sample)
-    found = from_bytes(sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if found is None or "\0\0" in str(found) or head.startswith(_DOCUMENTS):
+    if (text := decoded_text(io.BufferedReader(source, _HEAD_BYTES))) is None:
         raise UnrelatedFileError(f"{name} is not text. Save it as JSONL, JSON, CSV or plain text.")
-    encoding = "utf_8_sig" if found.encoding == "utf_8" else found.encoding
-    stream = io.TextIOWrapper(buffered, encoding, errors="replace", newline="")
-    return TextFile(name, stream, head.decode(encoding, errors="replace"))
+    return TextFile(name, *text)
 
 
 def kind_of(path: Path) -> str:

@@ -4,6 +4,7 @@ Logs, the proxy and the chat clients all go through `message_turn`, so they cann
 which words were spoken.
 """
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -117,6 +118,7 @@ _ROLE_NAMES = {
 }
 
 
+@functools.lru_cache(maxsize=256)
 def standard_role(name: str | None) -> str | None:
     """The usual spellings of a role become one; any other name is a speaker's own."""
     if name is None:
@@ -131,6 +133,8 @@ TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 _WORDLESS_REPLIES = ("tool_calls", "function_call", "audio", "images")
 _FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason")
+_ENDING_KEYS = frozenset((*_FINISH_KEYS, "incomplete_details"))
+_OTHER_KEYS = _ENDING_KEYS | {"refusal", "audio"}
 _FILTER_REASONS = frozenset(
     "content_filter content_filtered refusal guardrail_intervened safety recitation blocklist "
     "prohibited_content spii error_toxic".split()
@@ -145,6 +149,11 @@ def message_turn(message: Mapping[str, Any], role: str | None = None) -> Turn | 
     """
     if role is None and isinstance(named := message.get("role"), str):
         role = standard_role(named)
+    content = message.get("content")
+    if isinstance(content, str) and _OTHER_KEYS.isdisjoint(message):  # nearly every message
+        text = content[speech_start(content) :] if role == ASSISTANT else content
+        if text.strip():
+            return Turn(text, role)
     parts = message_parts(message)
     texts = [text for part in parts if (text := part_text(part)) is not None]
     # A cited passage is a part of its own, in the middle of a sentence.
@@ -212,6 +221,8 @@ def part_text(part: object) -> str | None:
 
 def was_filtered(holder: Mapping[str, Any]) -> bool:
     """Whether a message, a choice or a response says that a content filter ended it."""
+    if _ENDING_KEYS.isdisjoint(holder):
+        return False
     details = holder.get("incomplete_details")
     reasons = [*map(holder.get, _FINISH_KEYS), isinstance(details, dict) and details.get("reason")]
     return any(

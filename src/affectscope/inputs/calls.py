@@ -162,8 +162,11 @@ def _without_preambles(steps: list[Step]) -> list[Step]:
             return step.role == ASSISTANT and bool(step.text)
         return step is not None
 
-    pairs = zip_longest(steps, steps[1:])
-    return [step for step, following in pairs if not (is_silence(step) and acts(following))]
+    return [
+        step
+        for step, following in zip_longest(steps, steps[1:])
+        if not (isinstance(step, Turn) and not step.text and is_silence(step) and acts(following))
+    ]
 
 
 def _reworded(known: Turn, turn: Turn) -> bool:

@@ -4,6 +4,7 @@ A tenant's rows or records with one id, in one file, are one conversation. With 
 a conversation, unless it repeats an earlier record and adds to it.
 """
 
+import functools
 import itertools
 import json
 import re
@@ -94,7 +95,7 @@ def cleaned(conversation: Conversation) -> Conversation:
     conversation.metadata = _clean_metadata(conversation.metadata)
     for turn in conversation.turns:
         turn.text, turn.role = storable(turn.text), turn.role and storable(turn.role)
-        turn.metadata = _clean_metadata(turn.metadata)
+        turn.metadata = _clean_metadata(turn.metadata) if turn.metadata else {}
     return conversation
 
 
@@ -104,6 +105,9 @@ def by_tenant(conversation: Conversation) -> list[Conversation]:
     given = [turn.metadata.get("tenant", tenant) for turn in conversation.turns]
     tenant = next((name for name in given if name is not None), None)
     if tenant is None:
+        return [conversation]
+    if given.count(tenant) == len(given):
+        conversation.metadata["tenant"] = tenant
         return [conversation]
     pieces: dict[str, Conversation] = {}
     for turn, own in zip(conversation.turns, given, strict=True):
@@ -123,12 +127,16 @@ def carry_labels(piece: Conversation, before: Mapping[str, Any]) -> dict[str, An
     """
     piece.prepared = True
     last = dict(before)
+    on_turns = {name for turn in piece.turns for name in turn.metadata}
     for name in LABELS:
+        if name not in on_turns:
+            if name in piece.metadata or name in last:
+                last[name] = piece.metadata.setdefault(name, last.get(name))
+            continue
         shared = piece.metadata.get(name)
         values = [turn.metadata.get(name) for turn in piece.turns]
-        if values.count(None) == len(values):
-            if (value := last.get(name) if shared is None else shared) is not None:
-                piece.metadata[name] = last[name] = value
+        if None not in values:
+            last[name] = values[-1]
             continue
         for at in reversed(range(len(values) - 1)):
             if values[at] is None and piece.turns[at].role == USER:
@@ -143,16 +151,26 @@ def carry_labels(piece: Conversation, before: Mapping[str, Any]) -> dict[str, An
 
 def _clean_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
     """A copy, in which a label is under its usual name, and a blank one is absent."""
-    if not metadata:
-        return {}
     clean = {}
-    for key, value in _storable_values(without_credentials(metadata)).items():
-        name = str(key).strip().lower()
-        if name not in LABELS:
-            clean[key] = value
-        elif fold_label(value) and (key == name or name not in clean):
-            clean[name] = value.strip() if isinstance(value, str) else value
+    for key, value in metadata.items():
+        is_short = isinstance(value, int) or (isinstance(value, str) and len(value) < 200)
+        entry = (_remembered_entry if is_short else _clean_entry)(key, value)
+        if entry and (key == entry[0] or entry[0] not in clean):
+            clean[entry[0]] = entry[1]
     return clean
+
+
+def _clean_entry(given: str, held: Any) -> tuple[str, Any] | None:
+    for key, value in _storable_values(without_credentials({given: held})).items():
+        if (name := str(key).strip().lower()) not in LABELS:
+            return key, value
+        if fold_label(value):
+            return name, value.strip() if isinstance(value, str) else value
+    return None
+
+
+# Most of a row's metadata is the same as in the rows round it.
+_remembered_entry = functools.lru_cache(maxsize=4096, typed=True)(_clean_entry)
 
 
 def _storable_values(value: Any) -> Any:
@@ -187,6 +205,7 @@ class Assembler:
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
         self._file = 0  # a count, since one file may be named twice
+        self._noted: tuple[str, object] | None = None  # the last id and tenant, to spare a write
         self._db = scratch_database(_SCHEMA)
 
     def close(self) -> None:
@@ -197,6 +216,7 @@ class Assembler:
     ) -> Iterator[Conversation]:
         """A file with a turn or an exchange in each row, whose columns include `labels`."""
         self._file += 1
+        self._noted = None
         rows = (row for row in rows if row.turns)
         if labels:
             rows = _with_labels_of_replies(rows, labels)
@@ -236,8 +256,10 @@ class Assembler:
     def _with_tenant(self, row: Conversation) -> Conversation:
         """A row that names no tenant has that of the last row with its id."""
         if (tenant := row.metadata.get("tenant")) is not None:
-            noted = (row.id, self._file, json.dumps(tenant))
-            self._db.execute("REPLACE INTO tenants VALUES (?, ?, ?)", noted)
+            if (row.id, tenant) != self._noted:
+                self._noted = row.id, tenant
+                noted = (row.id, self._file, json.dumps(tenant))
+                self._db.execute("REPLACE INTO tenants VALUES (?, ?, ?)", noted)
             return row
         query = "SELECT tenant FROM tenants WHERE id = ? AND file = ?"
         if found := self._db.execute(query, (row.id, self._file)).fetchone():

@@ -45,7 +45,7 @@ class Layout:
         """The column that serves `purpose` in records like this one."""
         if given := getattr(self, purpose):
             return str(given)
-        return find_key(record, USUAL_NAMES[purpose].split())
+        return _usual_column(purpose, tuple(record))
 
     def role_of(self, value: object) -> str | None:
         if value is None or isinstance(value, dict | list):
@@ -60,6 +60,11 @@ class Layout:
 @functools.lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold()) or name
+
+
+@functools.lru_cache(maxsize=1024)
+def _usual_column(purpose: str, keys: tuple[str, ...]) -> str | None:
+    return find_key(keys, USUAL_NAMES[purpose].split())
 
 
 def find_key(record: Iterable[str], names: Iterable[str]) -> str | None:

@@ -101,13 +101,14 @@ def message_steps(message: Mapping[str, Any], role: str | None) -> list[Step]:
     before: list[Step] = []
     after: list[Step] = []
     spoke = False
-    for part in message_parts(message):
+    for part in () if isinstance(message.get("content"), str) else message_parts(message):
         if isinstance(part, dict) and (use := _tool_use(part)):
             (after if spoke else before).append(use)
         spoke = spoke or part_text(part) is not None
-    after += map(tool_call, as_dicts(message.get("tool_calls")))
-    if old_call := as_dict(message.get("function_call")):
-        after.append(tool_call(old_call))
+    if calls := message.get("tool_calls"):
+        after += map(tool_call, as_dicts(calls))
+    if (old_call := message.get("function_call")) and as_dict(old_call):
+        after.append(tool_call(as_dict(old_call)))
     turn = message_turn({**message, "role": None, "tool_calls": after}, role)
     return [*before, turn, *after] if turn else [*before, *after]
 

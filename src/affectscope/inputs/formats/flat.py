@@ -18,7 +18,6 @@ from affectscope.core.transcript import (
     was_filtered,
 )
 from affectscope.inputs.layout import Layout, lookup, metadata_of
-from affectscope.inputs.messages import is_silence
 from affectscope.inputs.records import UnusableRecordError, as_name
 
 _ONE_CONVERSATION = "1"
@@ -81,6 +80,8 @@ class _SystemPrompts:
             self._prompts.popitem(last=False)
 
     def of(self, name: str, metadata: Mapping[str, Any]) -> dict[str, str]:
+        if not self._prompts:
+            return {}
         tenant = fold_label(metadata.get("tenant"))
         text = self._prompts.get((name, tenant)) or self._prompts.get((name, ""))
         return {"system": text} if text else {}
@@ -102,7 +103,7 @@ class _Names:
 
 def _text(cell: Any, role: str | None) -> str | None:
     turn = message_turn({"content": cell}, ASSISTANT if role == ASSISTANT else USER)
-    return None if turn is None or is_silence(turn) else turn.text
+    return None if turn is None or turn.metadata else turn.text  # it has metadata only if unread
 
 
 def _speech_columns(sample: Mapping[str, Any], layout: Layout) -> dict[str, str | None]:
