@@ -6,11 +6,10 @@ from typing import Any
 
 from affectscope.core.reading import Reader
 from affectscope.core.transcript import ASSISTANT, Conversation, as_conversation
+from affectscope.inputs.conversations import cleaned
 from affectscope.inputs.formats.openai import parse
-from affectscope.inputs.layout import Layout
+from affectscope.inputs.layout import Layout, settings_in
 from affectscope.inputs.records import UnusableRecordError
-from affectscope.inputs.settings import settings_in
-from affectscope.inputs.storable import make_storable
 from affectscope.scored import ScoredTurn, score_turns
 from affectscope.server.exchanges import Exchange
 from affectscope.server.storage import Storage
@@ -73,7 +72,7 @@ def conversation_of(exchange: Exchange) -> Conversation:
     name = metadata.pop("conversation", "")
     shared = {key: value for key, value in metadata.items() if value}
     made_up = f"live-{uuid.uuid4().hex[:12]}"
-    return make_storable(Conversation(said.turns, name or made_up, shared, named=bool(name)))
+    return cleaned(Conversation(said.turns, name or made_up, shared, named=bool(name)))
 
 
 def _is_traffic(exchange: Exchange) -> bool:

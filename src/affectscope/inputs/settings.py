@@ -1,3 +1,0 @@
-from affectscope.inputs.layout import settings_in
-
-__all__ = ["settings_in"]
