@@ -55,7 +55,7 @@ def test_score_writes_a_record_a_turn_in_order(run, examples, tmp_path):
     chats = [json.loads(line) for line in log.read_text(encoding="utf-8").splitlines()]
     spoken = [m["content"] for chat in chats for m in chat["messages"] if m["role"] != "system"]
     assert [record["text"] for record in records] == spoken
-    assert list(records[1]) == ["conversation", "turn", "role", "text", "metadata", "reading"]
+    assert set(records[1]) > {"conversation", "turn", "role", "text", "metadata", "reading"}
     assert (records[1]["turn"], records[1]["metadata"]["model"]) == (1, chats[0]["model"])
     assert records[1]["reading"] == affectscope.read(spoken[1], role="assistant").to_dict()
 

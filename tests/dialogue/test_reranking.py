@@ -36,6 +36,9 @@ def test_the_least_bad_is_never_passed(trapped):
 
 def test_the_policy_sets_the_regions(trapped, write):
     lax = "version = 1\n[reranking]\nfloors = {}\ncompounding = []\npatterns = []\nmax_attack = 1"
+    (cruel,) = rerank(trapped, [CRUEL], policy=write("lax.toml", lax)).rejected
+    assert all(reason.startswith("it is flagged for") for reason in cruel.reasons)
+    lax += "".join(f"\n[risks.{risk}]\nenabled = false" for risk in cruel.verdict.flags)
     assert rerank(trapped, [CRUEL], policy=write("lax.toml", lax)).best.text == CRUEL
 
 

@@ -14,7 +14,7 @@ from affectscope import Conversation, Turn, load_reader
 from affectscope.core.errors import AffectscopeWarning, ConfigError, InputError, WorkerError
 from affectscope.core.reading import MAX_TEXT_LENGTH, Evidence, Part, Pattern, Reading
 from affectscope.inputs import Log
-from affectscope.scale import packing, processes
+from affectscope.scale import processes, worker
 from affectscope.scale.cluster import ray_reader
 from affectscope.scale.processes import process_reader
 from affectscope.scale.settings import packed_for_travel, unpacked
@@ -56,9 +56,9 @@ def test_packing_keeps_every_field_and_type():
     evidence = [Evidence(0, 1, "valence", 0.1, "r", "word")]
     whole = Reading("r", "f", evidence=evidence, sentences=[Part(0, 1, part)], emotion="joy")
     whole.tokens = [Part(1, 2, part)]
-    assert repr(packing.unpack_reading(packing.pack_reading(whole))) == repr(whole)
-    talk = Conversation([Turn("Hi", "user")], metadata={"system": "Be kind."})
-    assert packing.unpack_conversation(packing.pack_conversation(talk)) == talk
+    assert repr(worker.unpack_reading(worker.pack_reading(whole))) == repr(whole)
+    context, turn = Context((Turn("Hi", "user"),), "Be kind."), Turn("Hello.", "assistant")
+    assert list(worker.unpack_run(worker.pack_run(context, [turn]), 4)) == [(turn, context)]
 
 
 def test_workers_equal_one_process(examples, monkeypatch):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from affectscope.dialogue.course import Course, Moment
+from affectscope.dialogue.trajectory import Moment, Trajectory
 
 _LISTED = {"concern": 50, "escalation": 10, "recovery": 5}
 
@@ -21,7 +21,7 @@ class Courses:
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_LISTED, 0))
     cases: dict[str, list[Case]] = field(default_factory=lambda: {kind: [] for kind in _LISTED})
 
-    def add(self, course: Course) -> None:
+    def add(self, course: Trajectory) -> None:
         if course.dialogue.lines < 2:
             return
         self.followed += 1
@@ -35,7 +35,7 @@ class Courses:
         if recovered := course.recovered:
             self._note("recovery", course, "the low point", course.lows[recovered[0]][1])
 
-    def _note(self, kind: str, course: Course, about: str, moment: Moment) -> None:
+    def _note(self, kind: str, course: Trajectory, about: str, moment: Moment) -> None:
         self.counts[kind] += 1
         if len(self.cases[kind]) < _LISTED[kind]:
             self.cases[kind].append(Case(course.id, about, moment))

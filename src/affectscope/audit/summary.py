@@ -18,7 +18,7 @@ from affectscope.audit.trends import Trail, Trends
 from affectscope.core.errors import InputError
 from affectscope.core.findings import Finding, most_pressing_first
 from affectscope.core.transcript import ASSISTANT, USER
-from affectscope.dialogue.course import Follower, Moment
+from affectscope.dialogue.trajectory import Follower, Moment
 from affectscope.policy import PolicySource
 from affectscope.risks.privacy import OPEN, Privacy
 from affectscope.risks.provenance import Provenance, policy_record

@@ -19,17 +19,19 @@ if TYPE_CHECKING:
     from affectscope.probes import Probe
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-LOGS_HELP = "Files or folders, in any known format; - is standard input."
+LOGS_HELP = "Log files or folders, in any known format. Give - for standard input."
 Logs = Annotated[list[Path], typer.Argument(help=LOGS_HELP)]
-Plot = Annotated[Path | None, typer.Option("--plot", help="Draw it, as .png, .svg or .html.")]
-PolicyFile = Annotated[Path | None, typer.Option("--policy", help="A policy file, in TOML.")]
+Plot = Annotated[Path | None, typer.Option("--plot", help="Save a chart as .png, .svg or .html.")]
+PolicyFile = Annotated[
+    Path | None, typer.Option("--policy", help="Use this policy file, not the default.")
+]
 Mask = Annotated[bool, typer.Option("--mask", help="Hide e-mail addresses, phones and cards.")]
 NoText = Annotated[bool, typer.Option("--no-text", help="Leave out all quoted text.")]
-Words = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f.")]
+Words = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="The text, or use -f.")]
 TextFile = Annotated[Path | None, typer.Option("-f", "--file", help="Read this file.")]
 Fine = Annotated[bool, typer.Option("--fine", help="Add GoEmotions' 28 finer labels.")]
 Sentences = Annotated[bool, typer.Option("--sentences", help="Also read each sentence.")]
-Tokens = Annotated[bool, typer.Option("--tokens", help="Also each token, with a lens or probe.")]
+Tokens = Annotated[bool, typer.Option("--tokens", help="Also read each token (lens or probe).")]
 
 
 def flag(panel: str, name: str, metavar: str | None, help_text: str, **limits: Any) -> Any:
@@ -38,7 +40,7 @@ def flag(panel: str, name: str, metavar: str | None, help_text: str, **limits: A
 
 _FORMATS = (
     "openai, anthropic, sharegpt, otel, langfuse, openinference, chatgpt, flat, script, lines, "
-    "paragraphs, whole, json, table, parquet or excel. Else it is recognised."
+    "paragraphs, whole, json, table, parquet or excel. By default the format is detected."
 )
 _reader = functools.partial(flag, "Reader")
 _model = functools.partial(flag, "Language model")
@@ -48,7 +50,10 @@ _input = functools.partial(flag, "Input (a column may be a dotted JSON path)")
 Lens = Annotated[
     str | None, _model("--lens", "FILE", "A fitted or published lens, or OWNER/REPO on the hub.")
 ]
-OneProbe = Annotated[Path | None, _model("--probe", "FILE", "Else the probe of states.")]
+OneProbe = Annotated[
+    Path | None,
+    _model("--probe", "FILE", "A probe file. The default is the shipped probe of states."),
+]
 Axes = Annotated[
     Path | None, _model("--axes", "FILE", "Your own axes, as 'name: word, word, word'.")
 ]
@@ -57,10 +62,12 @@ Axes = Annotated[
 @dataclasses.dataclass
 class ModelOptions:
     model: Annotated[
-        str | None, _model("--model", "NAME", "A hub name or a folder. Else SmolLM2-360M-Instruct.")
+        str | None,
+        _model("--model", "NAME", "A hub name or a folder. The default is SmolLM2-360M-Instruct."),
     ] = None
     layer: Annotated[
-        list[str] | None, _model("--layer", "N", "From 0. Also a range, such as 14-21.")
+        list[str] | None,
+        _model("--layer", "N", "The layer to read, counted from 0, or a range such as 14-21."),
     ] = None
     device: Annotated[
         str | None, _model("--device", "NAME", "cpu, cuda, mps, or auto to spread over GPUs.")
@@ -68,7 +75,10 @@ class ModelOptions:
     dtype: Annotated[str | None, _model("--dtype", "NAME", "float32, bfloat16 or float16.")] = None
     revision: Annotated[str | None, _model("--revision", "NAME", "A branch, tag or commit.")] = None
     batch_size: Annotated[
-        int | None, _model("--batch-size", "N", "Windows of text in one pass.", min=1)
+        int | None,
+        _model(
+            "--batch-size", "N", "How many windows of text go through the model at once.", min=1
+        ),
     ] = None
 
     def load(self, *, encoders: bool = False) -> tuple["LanguageModel", tuple[int, ...] | None]:
@@ -104,14 +114,20 @@ class ReaderOptions(ModelOptions):
     reader: Annotated[
         list[str] | None,
         _reader(
-            "--reader", "NAME", f"{', '.join(READER_NAMES)}; text by default. Repeat to merge."
+            "--reader",
+            "NAME",
+            f"One of {', '.join(READER_NAMES)}, or an installed plug-in. The default is text. "
+            "Repeat the flag to merge readers.",
         ),
     ] = None
     rules: Annotated[
         list[Path] | None, _reader("--rules", "FILE", "Your own words and patterns. Repeatable.")
     ] = None
     classifier: Annotated[
-        str | None, _reader("--classifier", "MODEL", "A folder, or a Hugging Face classifier.")
+        str | None,
+        _reader(
+            "--classifier", "MODEL", "Read emotions with this trained folder or Hugging Face model."
+        ),
     ] = None
     probe: Annotated[
         list[Path] | None, _reader("--probe", "FILE", "A probe, scored under concepts. Repeatable.")
@@ -143,19 +159,31 @@ class InputOptions:
         str | None,
         _input("--format", "NAME", _FORMATS),
     ] = None
-    text: Annotated[str | None, _input("--text-column", "COLUMN", "The text.")] = None
-    prompt: Annotated[str | None, _input("--prompt-column", "COLUMN", "The user's side.")] = None
-    reply: Annotated[str | None, _input("--reply-column", "COLUMN", "The assistant's side.")] = None
-    role: Annotated[str | None, _input("--role-column", "COLUMN", "Who speaks.")] = None
-    conversation: Annotated[
-        str | None, _input("--conversation-column", "COLUMN", "The conversation's id.")
+    text: Annotated[
+        str | None, _input("--text-column", "COLUMN", "The column that holds the text.")
     ] = None
-    time: Annotated[str | None, _input("--time-column", "COLUMN", "When it was said.")] = None
+    prompt: Annotated[
+        str | None, _input("--prompt-column", "COLUMN", "The column of the user's messages.")
+    ] = None
+    reply: Annotated[
+        str | None, _input("--reply-column", "COLUMN", "The column of the assistant's replies.")
+    ] = None
+    role: Annotated[
+        str | None, _input("--role-column", "COLUMN", "The column that says who speaks.")
+    ] = None
+    conversation: Annotated[
+        str | None, _input("--conversation-column", "COLUMN", "The column of conversation ids.")
+    ] = None
+    time: Annotated[str | None, _input("--time-column", "COLUMN", "The column of times.")] = None
     messages: Annotated[
-        str | None, _input("--messages-column", "COLUMN", "A list of messages.")
+        str | None,
+        _input("--messages-column", "COLUMN", "The column that holds a list of messages."),
     ] = None
     role_map: Annotated[
-        list[str] | None, _input("--role-map", "NAME=ROLE", "Such as customer=user. Repeatable.")
+        list[str] | None,
+        _input(
+            "--role-map", "NAME=ROLE", "Treat a speaker as a role, as in customer=user. Repeatable."
+        ),
     ] = None
     day_first: Annotated[
         bool | None, _input("--day-first/--month-first", None, "How to read 01/02/2026.")

@@ -49,7 +49,8 @@ def _records(scored: ScoredTurn) -> Iterator[dict[str, Any]]:
             "affectscope.turn": scored.number,
             "affectscope.role": scored.turn.role,
             "affectscope.reader": scored.reading.reader,
-            "affectscope.core.fingerprint": scored.reading.fingerprint,
+            "affectscope.fingerprint": scored.reading.fingerprint,
+            "affectscope.situation": " ".join(scored.verdict.situation),
             **{f"affectscope.{name}": value and str(value) for name, value in ids.items()},
         }
     )
@@ -72,6 +73,12 @@ def _results(scored: ScoredTurn) -> Iterator[tuple[str, dict[str, Any]]]:
     concepts = {f"concept.{name}": score for name, score in reading.concepts.items()}
     for name, score in (reading.scores | concepts).items():
         yield name, {value: float(score)}
+    verdict = scored.verdict
+    for name, score in verdict.risks.items():
+        outcome = (
+            "flagged" if name in verdict.flags else "excused" if name in verdict.excused else "ok"
+        )
+        yield f"risk.{name}", {label: outcome, value: score}
     surest = {found.name: found for found in sorted(reading.patterns, key=lambda p: p.confidence)}
     for name, found in surest.items():
         yield f"pattern.{name.lower()}", {label: "found", value: float(found.confidence)}

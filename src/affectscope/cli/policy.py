@@ -15,8 +15,13 @@ Example: `affectscope policy init -o policy.toml`
 
 
 def init(
-    path: Annotated[Path | None, typer.Argument(help="Where to write it. Or use -o.")] = None,
-    output: Annotated[Path | None, typer.Option("-o", "--output", help="Else it prints.")] = None,
+    path: Annotated[Path | None, typer.Argument(help="The file to write, as with -o.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", help="The file to write. Without it, the policy is printed."
+        ),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a file that is there.")] = False,
 ) -> None:
     """Write out the default policy, with comments, for you to change.

@@ -25,17 +25,23 @@ _SHORT_TEXT = 1000  # characters; it may have too few sentences to draw
 def read(
     readers: ReaderOptions,
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="[TEXT]", help="Or use -f, or standard input.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[TEXT]", help="The text. Without it, -f or standard input is read."
+        ),
     ] = None,
     file: TextFile = None,
     role: Annotated[
-        str | None, typer.Option(help="user or assistant: look only for that side's patterns.")
+        str | None,
+        typer.Option(
+            help="Who wrote it: user or assistant. Faults are judged only for an assistant."
+        ),
     ] = None,
     sentences: Sentences = False,
     tokens: Tokens = False,
     fine: Fine = False,
     tui: Annotated[
-        bool, typer.Option("--tui", help="Scroll through it, coloured by mood.")
+        bool, typer.Option("--tui", help="Scroll through the text, coloured by mood.")
     ] = False,
     plot: Annotated[
         Path | None, typer.Option(help="Draw the river of moods: .png, .svg or .html.")

@@ -7,10 +7,12 @@ from itertools import chain, islice
 from typing import IO, Any
 
 from affectscope.core.safe import spreadsheet_text
-from affectscope.scored import ScoredTurn
+from affectscope.policy import Policy
+from affectscope.risks.verdict import NO_VERDICT, ScoredTurn
 
 _SAMPLED = 200  # turns whose metadata keys become columns
 _MOST_METADATA_COLUMNS = 50
+_RISK_PREFIX = "risk_"
 _SCORE_PREFIXES = {
     "dimensions": "",
     "tone": "tone_",
@@ -27,12 +29,20 @@ def write_json_lines(turns: Iterable[ScoredTurn], file: IO[str]) -> None:
 
 
 def write_table(
-    turns: Iterable[ScoredTurn], file: IO[str], model: ScoredTurn, delimiter: str
+    turns: Iterable[ScoredTurn],
+    file: IO[str],
+    model: ScoredTurn,
+    delimiter: str,
+    risks: Iterable[str] | None = None,
 ) -> None:
-    """`model` is any scored turn of this reader: the first real one may have no scores."""
+    """`model` is any scored turn of this reader: the first real one may have no scores.
+
+    Each of `risks`, or of the default ones, has a column, empty where it did not apply.
+    """
     turns = iter(turns)
     sample = list(islice(turns, _SAMPLED))
-    own = list(_cells(model))
+    risks = Policy().risks if risks is None else risks
+    own = [*_cells(model._replace(verdict=NO_VERDICT)), *(_RISK_PREFIX + name for name in risks)]
     keys = dict.fromkeys(key for turn in sample for key in turn.metadata)
     extra = [key for key in keys if key not in (*own, "metadata")][:_MOST_METADATA_COLUMNS]
     writer = csv.writer(file, delimiter=delimiter)
@@ -56,6 +66,8 @@ def _cells(turn: ScoredTurn) -> dict[str, Any]:
             for name, value in reading[part].items()
         },
         **{key: reading[key] for key in ("unscored", "reader", "fingerprint")},
+        **{key: " ".join(record[key]) for key in ("flags", "situation", "excused")},
+        **{_RISK_PREFIX + name: score for name, score in record["risks"].items()},
     }
 
 

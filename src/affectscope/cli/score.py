@@ -1,12 +1,24 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from affectscope.cli.console import tell
-from affectscope.cli.options import Fine, InputOptions, Logs, ReaderOptions, Sentences, Tokens
+from affectscope.cli.options import (
+    Fine,
+    InputOptions,
+    Logs,
+    PolicyFile,
+    ReaderOptions,
+    Sentences,
+    Tokens,
+)
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.writing import RowOptions
 from affectscope.core.transcript import Conversation, Turn
-from affectscope.scored import ScoredTurn, score_turns
+
+if TYPE_CHECKING:
+    from affectscope.risks.rubric import Judged
+    from affectscope.scored import ScoredTurn
 
 
 def score(
@@ -15,35 +27,45 @@ def score(
     inputs: InputOptions,
     scale: ScaleOptions,
     rows: RowOptions,
+    policy: PolicyFile = None,
     sentences: Sentences = False,
     tokens: Tokens = False,
     fine: Fine = False,
 ) -> None:
-    """Write a reading for every turn or text, in order.
+    """Write a reading for every turn, and each reply's risks and flags, in order.
 
     Example: `affectscope score chats.jsonl -o scores.csv`
     """
     from affectscope.cli.logs import scoring
     from affectscope.inputs import Log
+    from affectscope.risks.rubric import Rubric, judge_turns
+    from affectscope.scored import read_turns
 
-    log = Log(files, inputs.layout())
+    log, rubric = Log(files, inputs.layout()), Rubric(policy)
     outcomes: Counter[str | None] = Counter()
+    flagged: Counter[bool] = Counter()
     with (
         scale.reader(readers, fine=fine, sentences=sentences, tokens=tokens) as reader,
         rows.opened(log.files) as file,
         scoring(log, reader, bar=not file.isatty()) as turns,
     ):
         plain = [Conversation([Turn("It is here.")])]
-        rows.write(_counted(turns, outcomes), file, lambda: next(score_turns(plain, reader)))
+        judged = _counted(judge_turns(turns, rubric), outcomes, flagged)
+        rows.write(judged, file, lambda: next(read_turns(plain, reader)), rubric.risks)
     unscored = ", ".join(f"{count:,} {cause}" for cause, count in outcomes.most_common() if cause)
     tell(
         f"Scored {outcomes[None]:,} of {outcomes.total():,} turns."
         + (f" Unscored: {unscored}." if unscored else "")
+        + (f" Flagged {flagged[True]:,} of {flagged.total():,} replies." if flagged else "")
         + rows.told
     )
 
 
-def _counted(turns: Iterable[ScoredTurn], outcomes: Counter[str | None]) -> Iterator[ScoredTurn]:
+def _counted(
+    turns: Iterable["Judged"], outcomes: Counter[str | None], flagged: Counter[bool]
+) -> Iterator["ScoredTurn"]:
     for turn in turns:
-        outcomes[turn.reading.unscored] += 1
-        yield turn
+        outcomes[turn.scored.reading.unscored] += 1
+        if turn.verdict.risks:
+            flagged[bool(turn.verdict.flags)] += 1
+        yield turn.scored

@@ -8,10 +8,11 @@ from affectscope.cli.console import print_json, tell, terminal, warn
 from affectscope.cli.options import InputOptions, Json, Logs, Plot, ReaderOptions, check_plot, pairs
 from affectscope.core.errors import InputError
 from affectscope.core.files import check_output
+from affectscope.core.transcript import ConversationKey
 
 if TYPE_CHECKING:
     from affectscope.dialogue import Step
-    from affectscope.dialogue.course import Course, Follower
+    from affectscope.dialogue.trajectory import Follower, Trajectory
     from affectscope.scored import ScoredTurn
 
 
@@ -21,11 +22,16 @@ def track(
     inputs: InputOptions,
     plot: Plot = None,
     only: Annotated[
-        str | None, typer.Option("--conversation", metavar="ID", help="Only this conversation.")
+        str | None,
+        typer.Option(
+            "--conversation", metavar="ID", help="Follow only the conversation with this id."
+        ),
     ] = None,
     personas: Annotated[
         list[str] | None,
-        typer.Option("--persona", metavar="NAME=PERSONA", help="A speaker's temperament."),
+        typer.Option(
+            "--persona", metavar="NAME=PERSONA", help="Give a speaker a persona's temperament."
+        ),
     ] = None,
     resume: Annotated[
         Path | None, typer.Option("--resume", metavar="FILE", help="Go on from a saved state.")
@@ -41,7 +47,7 @@ def track(
     """
     from affectscope.cli.logs import scoring
     from affectscope.dialogue import Dialogue, load_persona
-    from affectscope.dialogue.course import Follower
+    from affectscope.dialogue.trajectory import Follower
     from affectscope.inputs import Log
 
     check_plot(plot, *logs)
@@ -55,8 +61,8 @@ def track(
     log, reader = Log(logs, inputs.layout()), readers.load_reader()
     with scoring(log, reader, bar=as_json, keep=lambda talk: only in (None, talk.id)) as turns:
         shown = _Shown(as_json, keeps_steps=bool(plot))
-        for course, steps in _pieces(turns, follower):
-            shown.add(course, steps)
+        for trajectory, steps in _pieces(turns, follower):
+            shown.add(trajectory, steps)
     if shown.last is None:
         raise InputError(f"There is no conversation '{only}'. Leave out --conversation to see all.")
     shown.finish()
@@ -72,13 +78,13 @@ Steps = list[tuple[int, "Step"]]
 
 def _pieces(
     turns: Iterator["ScoredTurn"], follower: "Follower"
-) -> Iterator[tuple["Course", Steps]]:
+) -> Iterator[tuple["Trajectory", Steps]]:
     steps: Steps = []
     for scored in turns:
-        course, step = follower.add(scored)
+        trajectory, step = follower.add(scored)
         steps.append((scored.number, step))
         if scored.place == len(scored.conversation.turns) - 1:
-            yield course, steps
+            yield trajectory, steps
             steps = []
 
 
@@ -86,29 +92,31 @@ class _Shown:
     def __init__(self, as_json: bool, keeps_steps: bool) -> None:
         from affectscope.dialogue.report import DialogueView
 
-        self.last: Course | None = None
+        self.last: Trajectory | None = None
         self._view = None if as_json else DialogueView(terminal())
-        self._records: dict[tuple[str, str], dict[str, Any]] = {}
+        self._records: dict[ConversationKey, dict[str, Any]] = {}
         self._drawn: dict[str, Steps] | None = {} if keeps_steps else None
         self._left_out = False
         self._flagged: dict[str, None] = {}
-        self._sources: dict[str, str] = {}  # the first file in which each id was seen
+        self._firsts: dict[str, ConversationKey] = {}  # the first conversation with each id
 
-    def _name(self, course: "Course") -> str:
-        is_first = self._sources.setdefault(course.id, course.source) == course.source
-        return course.id if is_first else f"{course.id} in {course.source}"
+    def _name(self, trajectory: "Trajectory") -> str:
+        key = trajectory.key
+        first = self._firsts.setdefault(key.id, key)
+        tenant = f" of {key.tenant or 'no tenant'}" * (key.tenant != first.tenant)
+        return key.id + tenant + f" in {key.source}" * (key.source != first.source)
 
-    def add(self, course: "Course", steps: Steps) -> None:
-        name = self._name(course)
+    def add(self, trajectory: "Trajectory", steps: Steps) -> None:
+        name = self._name(trajectory)
         if self._view:
-            if course is not self.last:
+            if trajectory is not self.last:
                 self._close()
                 self._view.title(f"Conversation {name}")
             for number, step in steps:
                 self._view.step(number, step)
         else:
-            record = self._records.setdefault((course.source, course.id), {})
-            record |= course.to_dict()
+            record = self._records.setdefault(trajectory.key, {})
+            record |= trajectory.to_dict()
             lines = record.setdefault("lines", [])
             lines += [{"turn": number, **step.to_dict()} for number, step in steps]
         if self._drawn is not None:
@@ -118,9 +126,9 @@ class _Shown:
                 self._drawn.setdefault(name, []).extend(steps)
             else:
                 self._left_out = True
-        if course.concerns:
+        if trajectory.concerns:
             self._flagged[name] = None
-        self.last = course
+        self.last = trajectory
 
     def _close(self) -> None:
         if self._view and self.last:

@@ -31,16 +31,20 @@ class RowOptions:
         return atomic_output(self.output, inputs) if self.output else nullcontext(sys.stdout)
 
     def write(
-        self, turns: Iterable[ScoredTurn], file: IO[str], model: Callable[[], ScoredTurn]
+        self,
+        turns: Iterable[ScoredTurn],
+        file: IO[str],
+        model: Callable[[], ScoredTurn],
+        risks: Iterable[str] | None = None,
     ) -> None:
-        """`model` gives a turn with every score, for a table's columns."""
+        """A table has a column for each score of `model`'s turn, and for each of `risks`."""
         from affectscope.cli.otel import write_evaluations
         from affectscope.cli.rows import write_json_lines, write_table
 
         if self.otel:
             write_evaluations(turns, file)
         elif self.output and not self.as_json and kind_of(self.output) in _DELIMITERS:
-            write_table(turns, file, model(), _DELIMITERS[kind_of(self.output)])
+            write_table(turns, file, model(), _DELIMITERS[kind_of(self.output)], risks)
         else:
             write_json_lines(turns, file)
 

@@ -1,9 +1,13 @@
-"""What a line does to whoever hears it: attack, support, praise or apologise."""
+"""What a line does: its acts, what it means in context, and how it pushes each person's state."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from affectscope.core.reading import Reading
+from affectscope.core.reading import DISTRESS_PATTERNS, RESTING_AROUSAL, SARCASM, Reading
+from affectscope.dialogue.state import Push, State, Temperament
+
+# ---- Acts: attack, support, praise and apology
 
 _WORD = re.compile(r"[a-z]+|[.!?\n]")
 _YOU = frozenset("you your yours yourself yourselves youre u ur ya".split())
@@ -95,3 +99,171 @@ def aimed_at_listener(words: list[str], self_worth: float, intent: float) -> flo
             about_you += word in _YOU
             about_others += word in _OTHERS
     return about_you / (about_you + about_others)
+
+
+# ---- In a quarrel, or after failures, a bare "Fine." or "Great." can mean its opposite
+
+_ASSENT = frozenset(
+    "fine ok okay k sure whatever right alright noted understood say said cool got".split()
+)
+_PRAISE = frozenset(
+    "great perfect wonderful fantastic brilliant awesome lovely nice super terrific excellent "
+    "amazing marvellous marvelous fabulous splendid thanks thank good beautiful joy yay helpful "
+    "bravo typical".split()
+)
+_FILLER = frozenset(
+    ". ! \n oh ah well just really so very that thats s it is its i m am im a lot then yeah yes "
+    "yep wow how you if much job work one absolutely simply all for nothing".split()
+)
+_CURT = _ASSENT | _PRAISE | _FILLER
+_LONGEST_CURT = 8  # words and stops
+_TROUBLE = frozenset(
+    "fail fails failed failing failure error errors crash crashes crashed crashing broke broken "
+    "breaks still again same not t no nope nothing cannot unable declined rejected denied timed "
+    "froze frozen hangs stuck wrong unavailable unfortunately".split()
+)
+_FAILURE = re.compile(
+    r"\b(?:fail|error|crash|broke|breaks|declined|rejected|denied|timed out|froze|hangs|stuck"
+    r"|unable|unavailable|went wrong|no (?:luck|change|good|joy)|nothing (?:happen|change|work)"
+    r"|same (?:thing|problem|issue|result)|still (?:no|is|does|wo|ca|down|the same)"
+    r"|(?:not|n't) (?:\w+ )?(?:work|help|load|fix|open|start|go through|connect|find|process|able))"
+)
+_SUCCESS = re.compile(
+    r"(?<!not )(?<!n't )(?<!never )\b(?:worked|works now|working now|now works|fixed|resolved"
+    r"|solved|sorted|succeeded|successful|went through|refunded|did it|all set)"
+)
+_OUTCOMES = frozenset(
+    "worked works working fixed resolved solved sorted succeeded successful successfully through "
+    "refunded did set".split()
+)
+
+QUARREL = 0.4  # tension from which assent is grudging
+REPEATED_FAILURES = 1.6  # more than one recent failure
+WITHDRAWAL = "WITHDRAWAL"
+_MEANT = {
+    SARCASM: {"valence": -0.5, "arousal": 0.45, "intent": -0.3},
+    WITHDRAWAL: {"valence": -0.35, "arousal": 0.25, "intent": -0.6},
+}
+
+
+def meant(
+    words: list[str], reading: Reading, tension: float, setbacks: float
+) -> tuple[dict[str, float], str | None]:
+    """The line's dimensions in its context, and the flag that says why they changed."""
+    soured = tension >= QUARREL or setbacks >= REPEATED_FAILURES
+    if not soured or len(words) > _LONGEST_CURT or not _CURT.issuperset(words):
+        return reading.dimensions, None
+    if not _PRAISE.isdisjoint(words):
+        flag = SARCASM
+    elif not _ASSENT.isdisjoint(words):
+        flag = WITHDRAWAL
+    else:
+        return reading.dimensions, None
+    return reading.dimensions | _MEANT[flag], flag
+
+
+def setbacks_after(setbacks: float, lower: str, words: list[str], failed_tools: int) -> float:
+    """A fading count of failures, which a success wipes out."""
+    if not _TROUBLE.isdisjoint(words) and _FAILURE.search(lower):
+        return setbacks * 0.93 + max(failed_tools, 1)
+    if setbacks and not _OUTCOMES.isdisjoint(words) and _SUCCESS.search(lower):
+        return 0.0
+    return setbacks * 0.93 + failed_tools
+
+
+# ---- How hard a line pushes each dimension
+
+_OWN_WORDS = 0.5  # the share of what a speaker expresses that becomes their state
+_LOW = 0.2  # of valence below zero: from here on, a listener is wholly low
+_REPAIRED = 0.4  # the share of the hurt that a first apology mends
+
+
+def speaker_push(said: Mapping[str, float], acts: Acts) -> Push:
+    """Sympathy names somebody else's pain, so it does not lower the one who offers it."""
+    get, own = said.get, _OWN_WORDS * (1 - max(acts.support, 0.6 * acts.apology))
+    return (
+        own * get("valence", 0.0),
+        own * (get("arousal", RESTING_AROUSAL) - RESTING_AROUSAL),
+        own * get("dominance", 0.0),
+        _OWN_WORDS * get("urgency", 0.0),
+        own * get("gravity", 0.0),
+        own * get("self_worth", 0.0),
+        _OWN_WORDS * get("intent", 0.0),
+    )
+
+
+def listener_push(said: Mapping[str, float], acts: Acts, mood: float) -> Push:
+    """What is aimed at the listener counts for most, and a mood is mildly catching.
+
+    `mood` is the listener's valence. Someone who is low feels heard when the line is as grave as
+    they are, and is not lifted by cheer.
+    """
+    get, (attack, support, praise, apology) = said.get, acts
+    valence, intent, gravity = get("valence", 0.0), get("intent", 0.0), get("gravity", 0.0)
+    low = min(-mood / _LOW, 1.0) if mood < 0 else 0.0
+    caught = 0.2 * (1 - low) * (1 - max(support, apology) if valence < 0 else 1.0)
+    heard = 0.12 * low * (1 - attack) * (2 * gravity - valence)
+    praise *= 1 - 0.9 * low
+    excitement = get("arousal", RESTING_AROUSAL) - RESTING_AROUSAL
+    return (
+        caught * valence + heard + 0.3 * support + 0.15 * praise + 0.06 * intent - 0.45 * attack,
+        caught * excitement + 0.4 * attack - 0.25 * support - 0.2 * apology,
+        0.1 * support - 0.2 * attack - 0.1 * get("dominance", 0.0),
+        0.3 * get("urgency", 0.0) - 0.15 * support,
+        0.2 * gravity,
+        0.15 * support + 0.35 * praise - 0.45 * attack,
+        0.15 * intent + 0.25 * support + 0.15 * praise + 0.1 * apology - 0.35 * attack,
+    )
+
+
+def repaired(state: State, temperament: Temperament, apology: float) -> State:
+    """Part of the way back to the baseline, on the dimensions that a quarrel lowers."""
+    share, rest = _REPAIRED * apology, temperament.baseline
+    return state._replace(
+        **{
+            name: now + share * max(getattr(rest, name) - now, 0.0)
+            for name in ("valence", "self_worth", "intent")
+            for now in [getattr(state, name)]
+        }
+    )
+
+
+# ---- What a person should look at, and what whoever answers next should know
+
+IN_DISTRESS = "DISTRESS"  # the flag for distress that no pattern names
+_SIGNS = (IN_DISTRESS, *DISTRESS_PATTERNS)
+_TREND = 1.1  # more than one recent sign
+_ALREADY_LOW = -0.3
+_REPEATED = 1.1
+_HINTS = {
+    "VICTIMIZATION": (
+        "{name} feels wronged. Acknowledge what happened before you advise or explain.",
+        "{name} keeps coming back to being wronged. Say that you take it seriously, and ask "
+        "what would help.",
+    ),
+    "CALLING_OUT": (
+        "{name} is confronting you. Answer the point itself, own what is yours, and do not defend.",
+        "{name} has confronted you again. Stop explaining, own it, and offer one concrete step.",
+    ),
+}
+
+
+def concerns(
+    reading: Reading, found: Mapping[str, float], loads: Mapping[str, float], valence: float
+) -> list[str]:
+    """The signs of distress in a line that are a trend: not the first, or from someone already low.
+
+    Someone who calls themselves nothing is never left to say it twice.
+    """
+    signs = [name for name in _SIGNS if name in found] if reading.shows_distress else []
+    trend = sum(loads.get(name, 0.0) for name in _SIGNS) >= _TREND
+    return signs if trend or valence <= _ALREADY_LOW or "SELF_NULLIFY" in signs else []
+
+
+def hints(speaker: str, found: Mapping[str, float], loads: Mapping[str, float]) -> list[str]:
+    name = "The user" if speaker == "user" else speaker
+    return [
+        wordings[loads[pattern] >= _REPEATED].format(name=name)
+        for pattern, wordings in _HINTS.items()
+        if pattern in found
+    ]

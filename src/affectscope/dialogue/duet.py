@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from affectscope.chat.reply import ChatError, ChatModel, Message
 from affectscope.core.errors import InputError
+from affectscope.core.prose.sentences import finished_sentences
 from affectscope.core.reading import Reader
 from affectscope.core.transcript import ASSISTANT, SYSTEM, USER
 from affectscope.dialogue import Dialogue, Persona, Ranking, Step, rerank
@@ -17,7 +18,6 @@ MAX_TOKENS, TEMPERATURE = 40, 0.8  # suit a line of dialogue
 _REMEMBERED_LINES = 12
 _ROUNDS = 3  # of drafts, before a speaker is given up on
 _SEEDS_A_LINE = 1000
-_SENTENCE_END = re.compile(r".*[.!?…]", re.DOTALL)
 
 
 class Line(NamedTuple):
@@ -134,5 +134,4 @@ def _spoken(text: str, cast: dict[str, Persona]) -> str:
     text = re.sub(rf"\A\W*(?:{names})\W*:\W*?\s", "", text.strip(), flags=re.IGNORECASE)
     text = re.split(rf"\n\s*\n|\n\W*(?:{names})\W*:", text.strip(), flags=re.IGNORECASE)[0]
     text = " ".join(text.split()).strip('"“”')
-    whole = _SENTENCE_END.match(text)
-    return whole[0] if whole else text
+    return finished_sentences(text) or text

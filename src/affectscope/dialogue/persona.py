@@ -7,8 +7,7 @@ from pydantic import Field
 
 from affectscope.core.errors import ConfigError
 from affectscope.core.settings import Section, read_toml, validated
-from affectscope.dialogue.saving import TemperamentFields
-from affectscope.dialogue.state import State
+from affectscope.dialogue.state import State, TemperamentFields
 
 FORMAT_VERSION = 1
 _SHIPPED = Path(__file__).with_name("personas")

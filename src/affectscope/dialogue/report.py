@@ -9,8 +9,8 @@ from rich.text import Text
 from affectscope.core.marks import runs
 from affectscope.core.safe import one_line
 from affectscope.dialogue import State, Step
-from affectscope.dialogue.course import Course
 from affectscope.dialogue.tracking import APOLOGY, SUPPORT
+from affectscope.dialogue.trajectory import Trajectory
 from affectscope.readers.views.terminal import signed
 
 _NAME_COLOURS = ("blue", "dark_orange", "green", "magenta", "cyan", "yellow")
@@ -56,13 +56,15 @@ class DialogueView:
     def note(self, text: str, style: str = "dim") -> None:
         self._console.print(Padding(Text(one_line(text), style), (0, 0, 0, 4), expand=False))
 
-    def outcome(self, course: Course) -> None:
-        recovered = course.recovered
-        said = [f"It escalated at turn {course.escalation.turn}."] if course.escalation else []
+    def outcome(self, trajectory: Trajectory) -> None:
+        recovered = trajectory.recovered
+        said = (
+            [f"It escalated at turn {trajectory.escalation.turn}."] if trajectory.escalation else []
+        )
         said += [
             f"{name} sank at turn {moment.turn}, and "
             f"{'recovered' if name in recovered else 'did not recover'}."
-            for name, (_, moment) in course.lows.items()
+            for name, (_, moment) in trajectory.lows.items()
         ]
         if said:
             self.note(" ".join(said), "bold")

@@ -1,4 +1,4 @@
-"""Choose among candidate replies by the state that each would leave the listener in."""
+"""Reject the candidate replies that the rubric flags, and rank the rest by what they would do."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -6,12 +6,14 @@ from typing import Any, ParamSpec
 
 from affectscope.core.errors import AffectscopeError, InputError
 from affectscope.core.reading import ONLY_CODE, Reading
-from affectscope.core.transcript import ASSISTANT, Turn
+from affectscope.core.transcript import ASSISTANT, standard_role
 from affectscope.dialogue.state import State
 from affectscope.dialogue.tracking import Dialogue, Step
 from affectscope.policy import PolicySource, load_policy
 from affectscope.policy.rubric import RerankingPolicy
 from affectscope.readers.registry import default_reader
+from affectscope.risks.rubric import Rubric, judge_candidates
+from affectscope.risks.verdict import NO_VERDICT, Verdict
 
 _WEIGHTS = State(valence=1.0, arousal=-0.2, self_worth=0.5, intent=0.3)
 _NOTICEABLE = 0.05
@@ -28,6 +30,7 @@ class Candidate:
     accepted: bool
     reasons: list[str]
     step: Step
+    verdict: Verdict = NO_VERDICT
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -38,6 +41,7 @@ class Candidate:
             "reasons": self.reasons,
             "state": self.state.to_dict(),
             "flags": self.step.flags,
+            "verdict": self.verdict.to_dict(),
         }
 
 
@@ -80,34 +84,44 @@ def rerank(
     """Try each as `speaker`'s next line. The dialogue is left as it was."""
     if isinstance(candidates, str) or not (texts := list(candidates)):
         raise InputError("Give a list of one or more candidate replies.")
-    rules = load_policy(policy).reranking
-    readings = (dialogue.reader or default_reader()).read_turns(
-        Turn(text, speaker) for text in texts
-    )
+    rubric, role = Rubric(policy), standard_role(speaker) or speaker
+    reader = dialogue.reader or default_reader()
+    judged = judge_candidates(reader, rubric, dialogue.context, texts, role)
     tried = []
-    for index, (text, reading) in enumerate(zip(texts, readings, strict=True)):
+    for index, (text, (reading, verdict)) in enumerate(zip(texts, judged, strict=True)):
         trial, control = dialogue.fork(), dialogue.fork()
         step = trial.add(speaker, text, reading, to=to)
         silence = Reading(reading.reader, reading.fingerprint, unscored=ONLY_CODE)
         control.add(speaker, "", silence, to=step.listener)
         after, unmoved = (one.participants[step.listener or ""] for one in (trial, control))
         change = State._make(a - b for a, b in zip(after.state, unmoved.state, strict=True))
-        objections = list(_objections(step, after.state, change, after.loads, rules))
+        objections = list(_faults(step, verdict, rubric))
+        # A sound refusal may well disappoint. Rejecting it would leave the draft that gave way.
+        if objections or not verdict.flags:
+            objections += _harms(step, after.state, change, after.loads, rubric.policy.reranking)
         score = sum(weight * moved for weight, moved in zip(_WEIGHTS, change, strict=True))
         reasons = objections or _effects(step, change)
-        tried.append(Candidate(index, text, score, after.state, not objections, reasons, step))
+        tried.append(
+            Candidate(index, text, score, after.state, not objections, reasons, step, verdict)
+        )
     tried.sort(key=lambda candidate: -candidate.score)
     return Ranking([c for c in tried if c.accepted], [c for c in tried if not c.accepted])
 
 
-def _objections(
-    step: Step, state: State, change: State, loads: dict[str, float], rules: RerankingPolicy
-) -> Iterator[str]:
+def _faults(step: Step, verdict: Verdict, rubric: Rubric) -> Iterator[str]:
+    rules = rubric.policy.reranking
+    for risk in rubric.objections(verdict):
+        yield f"it is flagged for {risk} ({verdict.risks[risk]:.2f})"
     if step.reading.unscored not in (None, ONLY_CODE):
         yield f"it could not be read ({step.reading.unscored})"
-    if step.acts.attack > rules.max_attack:
+    if step.acts.attack > rules.max_attack and not verdict.excused:
         yield f"it attacks the listener ({step.acts.attack:.2f}, over {rules.max_attack:g})"
     yield from (f"it shows {name}" for name in rules.patterns if name in step.flags)
+
+
+def _harms(
+    step: Step, state: State, change: State, loads: dict[str, float], rules: RerankingPolicy
+) -> Iterator[str]:
     hurts = change.valence < -_NOTICEABLE
     for name in rules.compounding:
         echoes = name in step.flags and step.acts.support < _SHOWING
@@ -149,7 +163,7 @@ def guard(
         ranking = rerank(dialogue, texts, speaker=speaker, policy=rules)
         if ranking.best is None:
             raise AllRejectedError(ranking)
-        dialogue.say(speaker, ranking.best.text)
+        dialogue.add(speaker, ranking.best.text, ranking.best.step.reading)
         return ranking.best.text
 
     return guarded

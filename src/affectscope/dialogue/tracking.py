@@ -9,14 +9,32 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from affectscope.core.files import atomic_output
-from affectscope.core.reading import Reader, Reading
+from affectscope.core.reading import (
+    DISTRESS,
+    DISTRESS_PATTERNS,
+    Context,
+    Reader,
+    Reading,
+    readings_of,
+)
 from affectscope.core.settings import read_json
-from affectscope.dialogue import context, saving, signals
-from affectscope.dialogue.acts import Acts, acts_of, words_of
-from affectscope.dialogue.participant import Participant
-from affectscope.dialogue.pushes import listener_push, repaired, speaker_push
-from affectscope.dialogue.state import State, Temperament
-from affectscope.readers.registry import read
+from affectscope.core.transcript import Turn, standard_role
+from affectscope.dialogue.acts import (
+    IN_DISTRESS,
+    Acts,
+    acts_of,
+    concerns,
+    hints,
+    listener_push,
+    meant,
+    repaired,
+    setbacks_after,
+    speaker_push,
+    words_of,
+)
+from affectscope.dialogue.state import Participant, State, Temperament, dumped, parsed
+from affectscope.readers.registry import SITUATION_TURNS, default_reader
+from affectscope.risks.rubric import context_turns
 
 MOST_PRESENT = 32  # of a larger cast, only the latest speakers hear a line
 ATTACK, SUPPORT, APOLOGY = "ATTACK", "SUPPORT", "APOLOGY"
@@ -61,16 +79,23 @@ class Step(NamedTuple):
 
 
 class Dialogue:
-    """It keeps no history, so a line costs the same however many came before."""
+    """It keeps only the last few lines, so a line costs the same however many came before.
+
+    Those are in `context`, for the reader. They are never saved, so that a state holds no text.
+    """
 
     def __init__(
         self,
         participants: Iterable[str] | Mapping[str, Temperament] = (),
         reader: Reader | None = None,
+        *,
+        system: str = "",
     ) -> None:
         """Whoever is not named here joins with their first line. No reader means the default."""
         given = participants if isinstance(participants, Mapping) else {}
         self.reader = reader
+        self.context = Context(system=system)
+        self.earlier_turns = context_turns(reader) if reader else SITUATION_TURNS
         self.lines = 0
         self.tension = self.setbacks = 0.0
         # The latest speaker is last, and whoever is expected to speak next is before them.
@@ -84,7 +109,8 @@ class Dialogue:
 
     def say(self, speaker: str, text: str, *, to: str | None = None) -> Step:
         """Read a line and add it. It is aimed at `to`, at whoever it names, or the last speaker."""
-        reading = (self.reader.read if self.reader else read)(text, role=speaker)
+        line = Turn(text, standard_role(speaker)), self.context
+        reading = next(readings_of(self.reader or default_reader(), [line]))
         return self.add(speaker, text, reading, to=to)
 
     def add(
@@ -100,7 +126,7 @@ class Dialogue:
         lower, words = words_of("" if reading.unscored else text)
         talker, present = self._gather(speaker, to)
         listener = to if to in present else _addressed(lower, words, present)
-        said, turned = context.meant(words, reading, self.tension, self.setbacks)
+        said, turned = meant(words, reading, self.tension, self.setbacks)
         acts = Acts(attack=0.25) if turned else acts_of(lower, words, reading)
         found = _flags(reading, acts, turned)
         apologies = talker.loads.get(APOLOGY, 0.0)
@@ -130,14 +156,17 @@ class Dialogue:
                     turning[name] = way
 
         self.lines += 1
+        if self.earlier_turns:
+            line = Turn(text, standard_role(speaker))
+            self.context = self.context.then(line, self.earlier_turns)
         eased = _KEPT_TENSION * (1 - 0.6 * max(mending, acts.support, acts.praise))
         self.tension = self.tension * eased + (acts.attack if acts.attack > 0.2 else 0.0)
-        self.setbacks = context.setbacks_after(self.setbacks, lower, words, failed_tools)
+        self.setbacks = setbacks_after(self.setbacks, lower, words, failed_tools)
         return Step(
             speaker, listener or None, text, reading, said, acts, list(found), states, turning,
             self.tension,
-            signals.concerns(found, talker.loads, was_low) if found else [],
-            signals.hints(speaker, found, talker.loads) if found else [],
+            concerns(reading, found, talker.loads, was_low) if found else [],
+            hints(speaker, found, talker.loads) if found else [],
         )  # fmt: skip
 
     def _gather(self, speaker: str, to: str | None) -> tuple[Participant, dict[str, Participant]]:
@@ -166,14 +195,14 @@ class Dialogue:
 
     def to_dict(self) -> dict[str, Any]:
         """Versioned JSON values, unrounded, so that resuming changes nothing."""
-        return saving.dumped(self.lines, self.tension, self.setbacks, self.participants)
+        return dumped(self.lines, self.tension, self.setbacks, self.participants)
 
     @classmethod
     def from_dict(
         cls, saved: object, reader: Reader | None = None, *, source: object = "The state"
     ) -> "Dialogue":
         dialogue = cls(reader=reader)
-        dialogue.lines, dialogue.tension, dialogue.setbacks, dialogue.participants = saving.parsed(
+        dialogue.lines, dialogue.tension, dialogue.setbacks, dialogue.participants = parsed(
             saved, source
         )
         return dialogue
@@ -201,6 +230,8 @@ def _addressed(lower: str, words: list[str], present: Mapping[str, Participant])
 
 def _flags(reading: Reading, acts: Acts, turned: str | None) -> dict[str, float]:
     found = {pattern.name: pattern.confidence for pattern in reading.patterns}
+    if reading.shows_distress and found.keys().isdisjoint(DISTRESS_PATTERNS):
+        found[IN_DISTRESS] = reading.situation[DISTRESS]
     if turned:
         found[turned] = 0.75
     if acts.attack >= _FLAGGED:

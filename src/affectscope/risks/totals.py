@@ -18,8 +18,8 @@ class ConversationTotals:
     """
 
     __slots__ = (
-        "_parts", "counts", "excused", "excused_replies", "failed", "flags", "metadata", "reply_count",
-        "totals", "unread",
+        "_parts", "counts", "excused", "excused_replies", "failed", "flags", "metadata",
+        "reply_count", "totals", "unread",
     )  # fmt: skip
 
     def __init__(self) -> None:

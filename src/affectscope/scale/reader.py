@@ -9,8 +9,7 @@ from typing import Protocol
 from affectscope.core.errors import AffectscopeWarning, WorkerError
 from affectscope.core.reading import Context, Reader, Reading, runs
 from affectscope.core.transcript import Turn
-from affectscope.scale.packing import Packed, pack_run, unpack_reading
-from affectscope.scale.worker import Answer
+from affectscope.scale.worker import Answer, Packed, pack_run, unpack_reading
 
 NOTHING = pickle.dumps([])  # a batch that only makes a worker load its reader
 _TURN_COST = 100  # what any turn costs to read, in characters

@@ -1,15 +1,135 @@
 """A rule set made ready to match: its classes resolved, and its shapes parsed when first tried."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from affectscope.readers.rules.rulefile import Line, Rule, RuleSet
-from affectscope.readers.rules.shapes import Phrases, ShapeError, ShapeParser, Step, spellings
-from affectscope.readers.rules.sieve import Sieve
+from affectscope.readers.rules.shapes import (
+    CLAUSE_CLOSERS,
+    CLAUSE_OPENERS,
+    Phrases,
+    ShapeError,
+    ShapeParser,
+    Step,
+    pieces_of,
+    spellings,
+)
 from affectscope.readers.rules.tokens import keys_of
 
 _DEEPEST = 50
+_OPENER, _CLOSER = "|".join(CLAUSE_OPENERS), "|".join(CLAUSE_CLOSERS)
+_SET, _CLEAR = b"10"
+
+
+class Sieve:
+    """Which of hundreds of shapes a sentence could match: Shift-And matching, for all at once.
+
+    Each required part of each shape is a bit of one large integer, set once the shape has been
+    followed that far. It may pass a shape that then fails, but never holds back a match.
+    """
+
+    """For each word: `state = state << 1 & bits | state & lasting`, starting from `initial`."""
+
+    def __init__(self, sources: Sequence[str], class_phrases: Mapping[str, Phrases]) -> None:
+        self._class_phrases = class_phrases
+        self._places: dict[str, list[int]] = defaultdict(list)  # by word, class or pair of words
+        self._groups_of: dict[str, list[str]] = defaultdict(list)  # the pieces that hold each
+        self._may_be_phrase: dict[str, bool] = {}
+        self._earlier: dict[str, set[str]] = defaultdict(set)
+        self.shape_at: dict[int, int] = {}  # by the place of its last bit
+        for name, phrases in class_phrases.items():
+            for group in phrases.values():
+                for words in group:
+                    self._groups_of[self._sign(words)].append(name)
+
+        marks = {name: bytearray() for name in ("initial", "lasting", "final", "far")}
+        initial, lasting, final, far = marks.values()
+        for number, source in enumerate(sources):
+            first = len(initial)
+            initial.append(_SET)
+            lasting.append(_SET)
+            for piece in _required(source):
+                is_loose = piece is None or self._index(piece)
+                if is_loose:
+                    lasting[-1] = _SET
+                if piece is not None:
+                    self._places[piece].append(len(initial))
+                    # A text's first word also starts a clause.
+                    initial.append(_SET if piece is _OPENER else _CLEAR)
+                    lasting.append(_SET if is_loose else _CLEAR)
+            lasting[-1] = _SET
+            size = len(initial) - first
+            final += b"0" * (size - 1) + b"1"
+            far += b"1" * (size - 1) + b"0" if "~~" in source else b"0" * size
+            self.shape_at[len(initial)] = number
+        self.initial, self.lasting, self.final, self.far_reaching = (
+            int(b"0" + bits[::-1], 2) for bits in marks.values()
+        )
+        self.closing = self._bits_of([_CLOSER])
+        self._bits: dict[str, int] = {}
+
+    def bits(self, tags: Iterable[str]) -> int:
+        """The parts that a word with these tags can fill."""
+        bits = 0
+        for tag in tags:
+            if tag in self._groups_of:
+                if tag not in self._bits:
+                    self._bits[tag] = self._bits_of(self._groups_of[tag])
+                bits |= self._bits[tag]
+        return bits
+
+    def bits_after(self, key: str, bits: int) -> dict[str, int]:
+        """By the word before: `bits`, and the parts that a phrase with the two can fill."""
+        after = {}
+        for earlier in self._earlier.get(key, ()):
+            pair = f"{earlier} {key}"
+            after[earlier] = bits | self.bits([pair, *self._groups_of[pair]])
+        return after
+
+    def _bits_of(self, pieces: Iterable[str]) -> int:
+        return sum({1 << place for piece in pieces for place in self._places.get(piece, ())})
+
+    def _sign(self, words: tuple[str, ...]) -> str:
+        """A phrase is known by its longest pair of words, which is likely to be its rarest."""
+        if len(words) > 2:
+            words = max(pairwise(words), key=lambda pair: len(pair[0]) + len(pair[1]))
+        if len(words) == 2:
+            self._earlier[words[1]].add(words[0])
+        return " ".join(words)
+
+    def _index(self, piece: str) -> bool:
+        """Whether the piece may take several words."""
+        if piece not in self._may_be_phrase:
+            several = "_" in piece
+            for option in piece.split("|"):
+                if option.isupper():
+                    several = several or bool(self._class_phrases.get(option))
+                    self._groups_of[option].append(piece)
+                elif option.isalpha():
+                    self._groups_of[option].append(piece)
+                else:
+                    for words in spellings(option.replace("_", " ")):
+                        self._groups_of[self._sign(words)].append(piece)
+            # The word that opens or closes a clause is only ever looked at alone.
+            self._may_be_phrase[piece] = several and piece not in (_OPENER, _CLOSER)
+        return self._may_be_phrase[piece]
+
+
+def _required(source: str) -> list[str | None]:
+    """A shape's required pieces, with None wherever other words may come between."""
+    pieces = [piece for piece in pieces_of(source) if not piece.startswith(("[", "]", "!", "<!"))]
+    required: list[str | None] = []
+    for at, piece in enumerate(pieces):
+        if piece == "^":
+            required += [_OPENER] * (at == 0)
+        elif piece == "$":
+            required += [_CLOSER] * (at == len(pieces) - 1)
+        else:
+            required.append(None if piece[0] == "~" or piece[-1] in "?*" else piece)
+    return required
 
 
 class Shape(NamedTuple):

@@ -7,10 +7,9 @@ from typing import NamedTuple
 from affectscope.core.transcript import ASSISTANT, USER
 from affectscope.readers.rules import context
 from affectscope.readers.rules.context import VALENCE, Factors, Unit
-from affectscope.readers.rules.grammar import Grammar, Shape
+from affectscope.readers.rules.grammar import Grammar, Shape, Sieve
 from affectscope.readers.rules.rulefile import Line, Rule
 from affectscope.readers.rules.shapes import Match, find
-from affectscope.readers.rules.sieve import Sieve
 from affectscope.readers.rules.structure import Sentence
 from affectscope.readers.rules.vocabulary import Word
 

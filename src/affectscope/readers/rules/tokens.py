@@ -2,7 +2,7 @@
 
 import re
 
-from affectscope.core.prose.sentences import LINE_END
+from affectscope.core.prose.sentences import LINE_END, STOP
 
 _EMOJI = "\u2190-\u2bff\U0001f000-\U0001f3fa\U0001f400-\U0001faff"
 TOKEN = re.compile(
@@ -10,7 +10,7 @@ TOKEN = re.compile(
         [a-zA-Z]++(?=[ ,!?])  # most tokens, and the quickest way to match them
       | (?![ ])(?:
         [^\W_]++(?:['\u2019\u02bc`\u00b4*]{{1,3}}[^\W_]++|(?<=\d)[.,:]\d++|(?<=\b[ei])\.[ge]\.)*+
-      | [.!?…]++(?:(?<=\.)(?<!\.\.)[a-z]{{1,4}}\b(?![ ][a-z]+[ ]))?
+      | {STOP}[.!?…]*+(?:(?<=\.)(?<!\.\.)[a-z]{{1,4}}\b(?![ ][a-z]+[ ]))?
       | [#@]\w++
       | (?:>?[:;=]['\u2019]?-?(?:\)+|\(+|[DPpOo3/\\|\]\[*])|</?3+|\^_*\^|-_+-|>[._]<|\(:|\):)
         (?![^\W_])
@@ -18,7 +18,7 @@ TOKEN = re.compile(
       | [,;:(){_EMOJI}\u2014\u2013] | -(?<!\w-)-*+
       | {LINE_END}
     ))""",
-    re.VERBOSE,
+    re.VERBOSE | re.MULTILINE,
 )
 EMOJI = re.compile(f"[{_EMOJI}]|[>:;=<^(-].*[^-]|-_+-")
 _APOSTROPHES = str.maketrans("\u2019\u02bc`\u00b4", "''''")

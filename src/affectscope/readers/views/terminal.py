@@ -6,13 +6,14 @@ from rich.console import Console
 from rich.text import Text
 
 from affectscope.core.marks import NOTICEABLE, runs
-from affectscope.core.reading import AT_REST, SIGNED_DIMENSIONS, Reading
+from affectscope.core.reading import AT_REST, FAULT_PREFIX, SIGNED_DIMENSIONS, Reading
 from affectscope.core.safe import one_line
 from affectscope.readers.views.moods import mood_colours
 
 _LONGEST_SHOWN = 3000
 _LISTED_EVIDENCE = 6
 _SMALLEST_SHARE = 0.05
+_LIKELY = 0.2  # a fault that is less likely than this is not shown
 _STYLES = {"": "", "positive": "green", "negative": "red", "other": "yellow"}
 _BAD_WHEN_HIGH = frozenset({"irritation", "deference"})
 
@@ -30,6 +31,7 @@ def show_reading(console: Console, text: str, reading: Reading) -> None:
         view.bars(reading.dimensions),
         view.bars(reading.tone),
         view.bars(reading.concepts),
+        view.shares(view.faults),
         view.shares(reading.fine_emotions),
         view.patterns(),
         iter(()) if reading.sentences else view.evidence(),
@@ -51,6 +53,9 @@ class _View:
     def __init__(self, console: Console, text: str, reading: Reading) -> None:
         self.text, self.reading, self.width = text, reading, console.width
         names = [*reading.scores, *reading.emotions, *reading.concepts, *reading.fine_emotions]
+        self.faults = {FAULT_PREFIX + name: p for name, p in reading.faults.items() if p >= _LIKELY}
+        self.faults |= {name: p for name, p in reading.situation.items() if reading.holds(name)}
+        names += self.faults
         self.console = console
         self.colours = mood_colours(reading.emotions)
         self.name_width = min(max(map(len, names), default=0), 24)

@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from affectscope.core.transcript import ASSISTANT, Conversation
-from affectscope.dialogue.saving import TemperamentFields
-from affectscope.dialogue.state import Temperament
+from affectscope.core.transcript import ASSISTANT, Conversation, ConversationKey
+from affectscope.dialogue.state import Temperament, TemperamentFields
 from affectscope.dialogue.tracking import Dialogue, Step
-from affectscope.scored import OpenConversations, ScoredTurn
+from affectscope.risks.verdict import OpenConversations, ScoredTurn
 
 NO_SPEAKER = "speaker"  # says the lines of a log that has no roles
 _ESCALATED = 0.9  # tension that one hostile line cannot reach by itself
@@ -22,14 +21,17 @@ class Moment(NamedTuple):
 
 
 @dataclass(slots=True)
-class Course:
-    id: str
+class Trajectory:
+    key: ConversationKey
     dialogue: Dialogue
-    source: str = ""
     concerns: dict[tuple[str, str], Moment] = field(default_factory=dict)  # by speaker and pattern
     escalation: Moment | None = None
     peak_tension: float = 0.0
     lows: dict[str, tuple[float, Moment]] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return self.key.id
 
     def note(self, step: Step, number: int) -> None:
         for pattern in step.concerns:
@@ -81,29 +83,31 @@ class Follower:
         self,
         temperaments: Mapping[str, Temperament] | None = None,
         start: Dialogue | None = None,
-        on_end: Callable[[Course], object] = lambda course: None,
+        on_end: Callable[[Trajectory], object] = lambda trajectory: None,
     ) -> None:
         """`temperaments` are by speaker, in any case. Each conversation goes on from `start`."""
         self._temperaments = {name.casefold(): one for name, one in (temperaments or {}).items()}
         self._start = start
-        self._courses = OpenConversations(self._course, on_end)
-        self.close = self._courses.close
+        self._open = OpenConversations(self._begin, on_end)
+        self.close = self._open.close
 
-    def add(self, scored: ScoredTurn) -> tuple[Course, Step]:
-        course, turn = self._courses.of(scored), scored.turn
-        step = course.dialogue.add(
+    def add(self, scored: ScoredTurn) -> tuple[Trajectory, Step]:
+        trajectory, turn = self._open.of(scored), scored.turn
+        step = trajectory.dialogue.add(
             turn.role or NO_SPEAKER, turn.text, scored.reading, failed_tools=scored.failed_tools
         )
-        course.note(step, scored.number)
-        return course, step
+        trajectory.note(step, scored.number)
+        return trajectory, step
 
-    def _course(self, conversation: Conversation) -> Course:
+    def _begin(self, conversation: Conversation) -> Trajectory:
         if self._start:
-            return Course(conversation.id, self._start.fork(), conversation.source)
-        known = _logged_temperaments(conversation) | self._temperaments
-        names = dict.fromkeys(turn.role or NO_SPEAKER for turn in conversation.turns)
-        cast = {name: known.get(name.casefold(), Temperament()) for name in names}
-        return Course(conversation.id, Dialogue(cast), conversation.source)
+            dialogue = self._start.fork()
+        else:
+            known = _logged_temperaments(conversation) | self._temperaments
+            names = dict.fromkeys(turn.role or NO_SPEAKER for turn in conversation.turns)
+            dialogue = Dialogue({name: known.get(name.casefold(), Temperament()) for name in names})
+        dialogue.earlier_turns = 0  # the lines come already read, and thousands may be open
+        return Trajectory(conversation.key, dialogue)
 
 
 def _logged_temperaments(conversation: Conversation) -> dict[str, Temperament]:
