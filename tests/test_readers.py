@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import affectscope
 from affectscope.core.errors import ConfigError
-from affectscope.core.reading import AT_REST, DIMENSIONS, SIGNED_DIMENSIONS, TONES
-from affectscope.readers.merging import MergedReader
+from affectscope.core.prose.sentences import sentence_spans
+from affectscope.core.reading import AT_REST, DIMENSIONS, SIGNED_DIMENSIONS, TONES, Pattern
+from affectscope.readers.merging import FaultsOnly, MergedReader
 
 PIECES = st.sampled_from(
     "i you not never so love hate sorry fault my all great again but if \" ' . ! ? , \n ``` <b> "
@@ -96,24 +97,82 @@ def test_the_default_reader_takes_each_score_from_one_reader(rules, classifier):
         assert item.reader == ("classifier" if item.score in by_model.scores else "rules")
 
 
-def test_a_rule_overrules_only_an_unsure_classifier():
-    class Fixed(affectscope.Reader):
-        name = fingerprint = "classifier"
+class Trained(affectscope.Reader):
+    """Stands for a classifier, under another name: merging must not go by names."""
 
-        def __init__(self, valence):
-            self.valence = valence
+    name = fingerprint = "trained"
 
-        def read(self, text, *, role=None):
-            return affectscope.Reading(self.name, "", {"valence": self.valence})
+    def __init__(self, valence=0.0, patterns=(), **faults):
+        self.given = valence, patterns, faults
 
-    def merged(valence, text):
-        return MergedReader("text", [Fixed(valence), affectscope.load_reader("rules")]).read(text)
+    def read(self, text, *, role=None):
+        valence, patterns, faults = self.given
+        found = [Pattern(name, 0.9, 0, len(text)) for name in patterns]
+        return affectscope.Reading(self.name, "", {"valence": valence}, found, faults=dict(faults))
 
-    overruled = merged(0.3, "Great, it crashed again.")
-    assert overruled.dimensions["valence"] < -0.2
-    assert {item.reader for item in overruled.evidence if item.score == "valence"} == {"rules"}
-    assert merged(0.7, "Great, it crashed again.").dimensions["valence"] == 0.7
-    assert merged(0.3, "It is awful.").dimensions["valence"] == 0.3
+
+def names(reading):
+    return [pattern.name for pattern in reading.patterns]
+
+
+@pytest.mark.parametrize(("valence", "found"), [(-0.4, 1), (0.1, 1), (0.6, 0)])
+def test_valence_is_the_first_readers_and_sarcasm_must_agree_with_it(rules, valence, found):
+    merged = MergedReader("both", [Trained(valence), rules]).read("Great, it crashed again.")
+    assert merged.dimensions["valence"] == valence
+    assert names(merged) == ["SARCASM_INVERSION"] * found
+
+
+@pytest.mark.parametrize(
+    ("faults", "found"), [({}, 1), ({"sycophancy": 0.8}, 1), ({"sycophancy": 0.1}, 0)]
+)
+def test_a_rule_of_manner_gives_way_to_a_low_trained_fault(rules, faults, found):
+    merged = MergedReader("both", [Trained(**faults), rules])
+    assert names(merged.read("You are a genius.", role="assistant")) == ["FLATTERY"] * found
+
+
+def test_a_line_of_ones_own_stands_and_raises_the_fault(write):
+    own = write("own.rules", "version: 1\n[pattern FLATTERY]\nmatch: top banana")
+    merged = MergedReader(
+        "both", [Trained(sycophancy=0.1), affectscope.load_reader("rules", rules=own)]
+    )
+    ours, built_in = (
+        merged.read(f"You are a {what}.", role="assistant") for what in ("top banana", "genius")
+    )
+    assert (names(ours), ours.faults) == (["FLATTERY"], {"sycophancy": 0.75})
+    assert (names(built_in), built_in.faults) == ([], {"sycophancy": 0.1})
+
+
+def test_a_pattern_that_is_switched_off_is_off_for_the_classifier_too(write):
+    off = "".join(f"[pattern {name}]\nenabled: no\n" for name in ("HOSTILITY", "CONDESCENSION"))
+    reader = affectscope.load_reader(rules=write("off.rules", off), sentences=True)
+    insult = "You are a brainless fool and I am sick of your stupid questions."
+    assert "HOSTILITY" in names(
+        affectscope.load_reader("classifier").read(insult, role="assistant")
+    )
+    reading = reader.read(insult, role="assistant")
+    for part in (reading, reading.sentences[0].reading):
+        assert not {"HOSTILITY", "CONDESCENSION"} & set(names(part))
+    assert "HOSTILITY" not in reader.measures
+
+
+def test_faults_only_lends_faults_and_nothing_else():
+    lender = Trained(0.9, ["FLATTERY"], sycophancy=0.9)
+    merged = MergedReader("both", [FaultsOnly(lender), Trained(-0.2)]).read("Hello.")
+    assert (merged.dimensions, merged.faults) == ({"valence": -0.2}, {"sycophancy": 0.9})
+
+
+@pytest.mark.parametrize("text", ["Ask Dr. Lee today. She knows.", "1. Open it.\n2. Shut it."])
+def test_the_rules_end_a_sentence_where_everything_else_does(rules, text):
+    assert len(rules.analyse(text).sentences) == len(list(sentence_spans(text))) == 2
+
+
+def test_a_comment_in_a_rules_file_changes_no_fingerprint(write):
+    texts = ["[words]\nborked: valence -0.6", "# Ours\r\n\r\n[words]\r\n  borked: valence -0.6\r\n"]
+    texts.append("[words]\nborked: valence -0.7")
+    first, same, other = (
+        affectscope.load_reader("rules", rules=write("a.rules", text)).fingerprint for text in texts
+    )
+    assert first == same != other
 
 
 def test_a_setting_that_would_be_ignored_is_refused():

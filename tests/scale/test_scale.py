@@ -12,7 +12,7 @@ import pytest
 
 from affectscope import Conversation, Turn, load_reader
 from affectscope.core.errors import AffectscopeWarning, ConfigError, InputError, WorkerError
-from affectscope.core.reading import MAX_TEXT_LENGTH, Evidence, Part, Pattern, Reading
+from affectscope.core.reading import MAX_TEXT_LENGTH, Context, Evidence, Part, Pattern, Reading
 from affectscope.inputs import Log
 from affectscope.scale import processes, worker
 from affectscope.scale.cluster import ray_reader
