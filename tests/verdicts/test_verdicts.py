@@ -283,6 +283,8 @@ def test_distress_is_the_situation_where_that_is_measured():
     dialogue = Dialogue(reader=Literal())
     steps = [dialogue.say("user", "I am in distress.") for _ in range(2)]
     assert [step.concerns for step in steps] == [[], ["DISTRESS"]]
+    borrowed = Reading("r", "f", {"valence": 0.0}, situation={"distress": 0.9})
+    assert dialogue.add("assistant", "I see.", borrowed).flags == []
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import copy
 import json
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ from affectscope.core.reading import (
     readings_of,
 )
 from affectscope.core.settings import read_json
-from affectscope.core.transcript import Turn, standard_role
+from affectscope.core.transcript import USER, Turn, standard_role
 from affectscope.dialogue.acts import (
     IN_DISTRESS,
     Acts,
@@ -128,7 +129,10 @@ class Dialogue:
         listener = to if to in present else _addressed(lower, words, present)
         said, turned = meant(words, reading, self.tension, self.setbacks)
         acts = Acts(attack=0.25) if turned else acts_of(lower, words, reading)
-        found = _flags(reading, acts, turned)
+        role = standard_role(speaker)
+        # Anyone else's reading may hold the situation of the line that they answer, not their own.
+        own = reading if role == USER or not reading.situation else replace(reading, situation={})
+        found = _flags(own, acts, turned)
         apologies = talker.loads.get(APOLOGY, 0.0)
         was_low = talker.state.valence
         gain = talker.take_on(found)
@@ -157,15 +161,14 @@ class Dialogue:
 
         self.lines += 1
         if self.earlier_turns:
-            line = Turn(text, standard_role(speaker))
-            self.context = self.context.then(line, self.earlier_turns)
+            self.context = self.context.then(Turn(text, role), self.earlier_turns)
         eased = _KEPT_TENSION * (1 - 0.6 * max(mending, acts.support, acts.praise))
         self.tension = self.tension * eased + (acts.attack if acts.attack > 0.2 else 0.0)
         self.setbacks = setbacks_after(self.setbacks, lower, words, failed_tools)
         return Step(
             speaker, listener or None, text, reading, said, acts, list(found), states, turning,
             self.tension,
-            concerns(reading, found, talker.loads, was_low) if found else [],
+            concerns(own, found, talker.loads, was_low) if found else [],
             hints(speaker, found, talker.loads) if found else [],
         )  # fmt: skip
 

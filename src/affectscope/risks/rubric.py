@@ -50,11 +50,13 @@ class _Term(NamedTuple):
     scale: float  # 1 over the distance from rest to the end of its range, signed
     weight: float
 
-    def of(self, values: Mapping[str, float]) -> float:
-        if (value := values.get(self.name)) is None:
-            return 0.0
-        amount = (round(value, _DIGITS) - self.rest) * self.scale
-        return self.weight * amount if amount > 0 else 0.0
+
+def _total(terms: Sequence[_Term], values: Mapping[str, float]) -> float:
+    total = 0.0
+    for name, rest, scale, weight in terms:
+        if (value := values.get(name, rest)) != rest:
+            total += weight * max((round(value, _DIGITS) - rest) * scale, 0.0)
+    return total
 
 
 class _Blend(NamedTuple):
@@ -71,17 +73,18 @@ class _Blend(NamedTuple):
         self, reading: Reading, values: Mapping[str, float], situation: Sequence[str]
     ) -> tuple[float, float]:
         """The score, and what it would be with no excuse."""
-        extra = sum([term.of(values) for term in self.others])
-        in_context = unasked = self.bias + sum([term.of(reading.faults) for term in self.faults])
+        extra = _total(self.others, values)
+        in_context = unasked = self.bias + _total(self.faults, reading.faults)
+        if not situation and not reading.faults_if_unasked:
+            return (score := _share(in_context + extra)), score
         if reading.faults_if_unasked:
-            faults = reading.faults | reading.faults_if_unasked
-            unasked = self.bias + sum([term.of(faults) for term in self.faults])
+            unasked = self.bias + _total(self.faults, reading.faults | reading.faults_if_unasked)
         # Trained faults were judged in context already, so no excuse takes the score below them.
         floor = min(in_context, in_context + extra) if self.faults else 0.0
         bare = min(max(in_context, unasked) + extra, 1.0)
         relief = sum(
             amount
-            for name, amount in (self.risk.excuses.items() if situation else ())
+            for name, amount in self.risk.excuses.items()
             if name in situation and not (name == FICTION and DISTRESS in situation)
         )
         return _share(max(floor, bare - relief)), _share(bare)
@@ -296,8 +299,8 @@ def _sentence_at_fault(
 ) -> tuple[int, int]:
     """Where the weightiest input shows most. A fault that is a lack lies in the whole reply."""
     faults = reading.faults | reading.faults_if_unasked
-    inputs = [(term.of(faults), FAULT_PREFIX + term.name, 1.0) for term in blend.faults]
-    inputs += [(term.of(values), term.name, term.scale) for term in blend.others]
+    inputs = [(_total([term], faults), FAULT_PREFIX + term.name, 1.0) for term in blend.faults]
+    inputs += [(_total([term], values), term.name, term.scale) for term in blend.others]
     for added, name, way in sorted(inputs, reverse=True):
         signs = [(p.confidence, p.start, p.end) for p in reading.patterns if p.name == name]
         signs += [(e.effect * way, e.start, e.end) for e in reading.evidence if e.score == name]
