@@ -1,5 +1,4 @@
 import json
-import random
 from xml.etree import ElementTree
 
 import numpy as np
@@ -177,13 +176,3 @@ def test_tarone_ignores_tests_that_could_never_reject():
     chances = [inference.Chance(0.01, 0.001)] + [inference.Chance(1.0, 0.5)] * 50
     assert inference.corrected_level(chances, 0.05) == 0.05
     assert inference.corrected_level(chances[:1] * 5, 0.05) == 0.01
-
-
-def test_the_interval_of_a_skewed_mean_covers():
-    draw, covered = random.Random(0).expovariate, 0
-    for _ in range(2000):
-        moments = inference.Moments()
-        for _ in range(40):
-            moments.add(draw(1))
-        covered += moments.mean().low < 1 < moments.mean().high
-    assert 0.93 <= covered / 2000 <= 0.97

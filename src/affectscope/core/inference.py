@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from affectscope.core.reading import SIGNED_DIMENSIONS
 from affectscope.core.stats import Floats, rounded
 
 Z = NormalDist().inv_cdf(0.975)
 _SHUFFLES = 20_000
 _MOST_SHUFFLED = 1000  # values; the mean of more than these is as good as normal
 _WORTH_SHUFFLING = 0.03  # a larger p is far from any corrected level
-_FIRST_T = (12.706, 4.303, 3.182)
 
 
 class Estimate(NamedTuple):
@@ -34,63 +34,75 @@ class Chance(NamedTuple):
     least: float = 0.0  # the smallest p that any outcome could have given
 
 
+@functools.lru_cache(maxsize=1024)
 def t_value(freedom: float) -> float:
-    """Student's 97.5% point, by its expansion around the normal's."""
-    if freedom < 4:
-        return _FIRST_T[max(int(freedom), 1) - 1]
-    first, second = (Z**3 + Z) / 4, (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96
-    third = (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384
-    return Z + first / freedom + second / freedom**2 + third / freedom**3
+    """Student's 97.5% point."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 0.975))
+
+
+def t_tails(t: float, freedom: float) -> float:
+    """The chance that Student's t lies beyond ±t."""
+    from scipy.special import stdtr
+
+    return float(2 * stdtr(freedom, -abs(t)))
 
 
 def share(count: float, total: int) -> Estimate:
     """Wilson's interval, which is not empty at a count of 0."""
-    middle = (count + Z * Z / 2) / (total + Z * Z)
-    reach = Z * math.sqrt(count * (total - count) / total + Z * Z / 4) / (total + Z * Z)
-    return Estimate(count / total, max(middle - reach, 0.0), min(middle + reach, 1.0))
+    return _wilson(count / total, Z * Z / total)
 
 
-def t_tails(t: float, freedom: int) -> float:
-    """The chance that Student's t lies beyond ±t. Whole degrees of freedom give a finite series."""
-    angle, odd = math.atan(t / math.sqrt(freedom)), freedom % 2
-    term, total = math.cos(angle) if odd else 1.0, 0.0
-    for step in range(odd, freedom - 1, 2):
-        total += term
-        term *= math.cos(angle) ** 2 * (step + 1) / (step + 2)
-    within = math.sin(angle) * total
-    return max(1 - ((angle + within) * 2 / math.pi if odd else within), 0.0)
+def _wilson(value: float, weight: float) -> Estimate:
+    """Every p with (value - p)² <= weight * p * (1 - p)."""
+    middle = (value + weight / 2) / (1 + weight)
+    reach = math.sqrt(weight * value * (1 - value) + weight * weight / 4) / (1 + weight)
+    return Estimate(value, max(middle - reach, 0.0), min(middle + reach, 1.0))
 
 
 @dataclass(slots=True)
 class Moments:
-    """A mean with its interval, in constant memory."""
+    """The one definition of a mean and its interval, in constant memory.
+
+    Add one value for each conversation: the mean over its own turns. Turns of one conversation are
+    too alike to count as separate evidence, and a long one must not outweigh many short ones.
+    """
 
     count: int = 0
     total: float = 0.0
     squares: float = 0.0
-    cubes: float = 0.0
 
     def add(self, value: float) -> None:
         self.count += 1
         self.total += value
         self.squares += value * value
-        self.cubes += value * value * value
+
+    @property
+    def value(self) -> float:
+        return self.total / self.count
 
     def mean(self, floor: float = -math.inf, ceiling: float = math.inf) -> Estimate:
-        """Hall's correction leans the interval towards a long tail, as scores have."""
-        count, mean = self.count, self.total / self.count
-        variance = self.squares / count - mean * mean
-        if count < 2 or variance < 1e-12:
-            return Estimate(mean, floor, ceiling) if count < 2 else Estimate(mean, mean, mean)
-        skew = (self.cubes / count - 3 * mean * variance - mean**3) / variance**1.5
-        spread, reach = math.sqrt(variance * count / (count - 1)), t_value(count - 1) / count**0.5
+        """Student's interval. On a bounded scale it leans away from the nearer end, as Wilson's
+        does, since scores that are mostly near one end have a long tail towards the other.
+        """
+        value = self.value
+        if self.count < 2:
+            return Estimate(value, floor, ceiling)
+        variance = (self.squares - self.total * value) / (self.count - 1)
+        if variance < 1e-12:
+            return Estimate(value, value, value)
+        reach = t_value(self.count - 1) * math.sqrt(variance / self.count)
+        span = ceiling - floor
+        if math.isinf(span) or not floor < value < ceiling:
+            return Estimate(value, value - reach, value + reach)
+        place = (value - floor) / span
+        _, low, high = _wilson(place, (reach / span) ** 2 / (place * (1 - place)))
+        return Estimate(value, floor + span * low, floor + span * high)
 
-        def end(point: float) -> float:
-            if abs(skew) > 1e-6:
-                point = 3 * (math.cbrt(1 + skew * (point - skew / (6 * count))) - 1) / skew
-            return min(max(mean - spread * point, floor), ceiling)
-
-        return Estimate(mean, end(reach), end(-reach))
+    def mean_score(self, name: str) -> Estimate:
+        """`mean` on the scale of a dimension, a tone or a risk, such as "user_valence"."""
+        return self.mean(-1.0 if name.removeprefix("user_") in SIGNED_DIMENSIONS else 0.0, 1.0)
 
 
 def rise_in_share(base: Floats, new: Floats, paired: bool) -> Estimate:
