@@ -41,7 +41,7 @@ def labelled(pieces, name):
 
 
 def test_spellings_of_a_label_fold():
-    assert {fold_label(name) for name in ("Süd", " SÜD\t", "su\u0308d\xa0")} == {"süd"}
+    assert {fold_label(name) for name in ("Süd", " SÜD\t", "su\u0308d\xa0", "ｓüd")} == {"süd"}
     assert [fold_label(value) for value in (7, 7.0, None, "a  b")] == ["7", "7", "", "a  b"]
 
 

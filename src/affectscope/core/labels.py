@@ -11,5 +11,4 @@ def fold_label(value: object) -> str:
         return ""
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # a DataFrame turns a column of ids with one gap into floats
-    text = str(value).strip().casefold()
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
+    return unicodedata.normalize("NFKC", str(value)).strip().casefold()

@@ -155,7 +155,7 @@ def message_turn(message: Mapping[str, Any], role: str | None = None) -> Turn | 
         if text.strip():
             return Turn(text, role)
     parts = message_parts(message)
-    texts = [text for part in parts if (text := part_text(part)) is not None]
+    texts = [words for part in parts if (words := part_text(part)) is not None]
     # A cited passage is a part of its own, in the middle of a sentence.
     is_cited = any(isinstance(part, dict) and part.get("citations") for part in parts)
     text = ("" if is_cited else "\n").join(filter(None, texts))

@@ -11,9 +11,14 @@ from affectscope.inputs.formats.exchanges import is_request, is_response
 from affectscope.inputs.json_records import WRAPPERS, is_mostly_json, json_records, looks_like_json
 from affectscope.inputs.layout import USUAL_NAMES, Layout, plain
 from affectscope.inputs.records import Problems, Record
-from affectscope.inputs.scripts import looks_like_script, script_records
 from affectscope.inputs.tables import looks_like_table, table_records
-from affectscope.inputs.text import line_records, paragraph_records, whole_record
+from affectscope.inputs.text import (
+    line_records,
+    looks_like_script,
+    paragraph_records,
+    script_records,
+    whole_record,
+)
 
 _PLAIN_TEXT = {"lines": line_records, "paragraphs": paragraph_records, "whole": whole_record}
 CONTAINERS = ("json", "table", "script", *_PLAIN_TEXT)

@@ -13,10 +13,10 @@ from affectscope.core.labels import LABELS
 from affectscope.core.reading import MAX_TEXT_LENGTH
 from affectscope.core.transcript import Conversation, Turn
 from affectscope.inputs.call_index import CallIndex
-from affectscope.inputs.calls import Origin
+from affectscope.inputs.calls import Origin, Parser
 from affectscope.inputs.containers import CONTAINERS
 from affectscope.inputs.conversations import Assembler, by_tenant, carry_labels, cleaned, storable
-from affectscope.inputs.formats import FORMATS, Parser, recognise
+from affectscope.inputs.formats import FORMATS, recognise
 from affectscope.inputs.layout import Layout, metadata_of
 from affectscope.inputs.records import Problems, Record, UnusableRecordError
 from affectscope.inputs.sources import BINARY_CONTAINERS, Rows, Source, Sources

@@ -33,7 +33,9 @@ _NOT_METADATA = (
 def is_exchange(record: Mapping[str, Any]) -> bool:
     record = _in_lower_case(record)
     if messages := record.get("messages"):
-        outcomes = [key for key in ("choices", *_RESPONSE_KEYS) if key in record]
+        outcomes = [key for key in _RESPONSE_KEYS if key in record]
+        if "choices" in record and (not record["choices"] or as_dicts(record["choices"])):
+            outcomes.append("choices")  # a quiz has choices too, but they are strings
         if not outcomes:
             return False
         unanswered = any(m.get("role") == USER for m in as_dicts(messages)[-1:])
