@@ -1,4 +1,4 @@
-"""Records from plain text: its lines, its paragraphs, or a script in which `Name:` starts a turn."""
+"""Records from plain text: its lines, its paragraphs, or a script of `Name: line`."""
 
 import re
 from collections import Counter
