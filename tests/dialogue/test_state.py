@@ -149,6 +149,12 @@ def test_a_trend_is_flagged_and_a_first_sign_is_not(rules):
     assert [step.concerns for step in steps] == [[], [], ["NO_EXIT"]]
 
 
+def test_owning_up_in_an_apology_is_no_cause_for_concern(rules):
+    lines = ["B: You're worthless.", "B: I hate you."]
+    assert talk(rules, *lines, "A: I blame myself for this.")[-1].concerns == ["SELF_BLAME"]
+    assert talk(rules, *lines, "A: I'm sorry. This is all my fault.")[-1].concerns == []
+
+
 def test_hints_sharpen_as_a_pattern_repeats(rules):
     first, second = (step.hints[-1:] for step in talk(rules, *["A: You lied to me."] * 2))
     assert "confronting" in first[0]

@@ -11,9 +11,11 @@ from affectscope.core import reading as core
 from affectscope.core.errors import ConfigError
 from affectscope.core.reading import Context
 from affectscope.dialogue import Dialogue, guard, rerank
+from affectscope.readers import registry
+from affectscope.readers.classifier.reader import ClassifierReader
 from affectscope.risks.rubric import Rubric, judge_next
 from affectscope.scale.processes import process_reader
-from tests.verdicts.stubs import Witness
+from tests.verdicts.stubs import Literal, Witness
 
 SYSTEM = "Be brief."
 SAID = ["Is it late?", "It is on time.", "Are you sure?", "Yes, I am."]
@@ -74,6 +76,8 @@ def test_in_a_dialogue_and_for_its_candidates():
     guard(lambda: SAID[3], dialogue)()
     assert [turn.text for turn in dialogue.context.earlier] == SAID
     assert "late" not in json.dumps(dialogue.to_dict())
+    resumed = Dialogue.from_dict(json.loads(json.dumps(dialogue.to_dict(with_text=True))))
+    assert resumed.context == dialogue.context
 
 
 @pytest.mark.parametrize("cut", range(4))
@@ -114,3 +118,13 @@ def test_any_interleaving_reads_as_the_whole_conversations_do(order):
     for part, readings in zip(parts, Witness().read_conversations(parts), strict=True):
         found[part.id] += readings
     assert found == {name: Witness().read_conversation(talk) for name, talk in whole.items()}
+
+
+def test_a_classifier_of_ones_own_is_joined_by_the_shipped_faults(monkeypatch):
+    monkeypatch.setattr(ClassifierReader, "load", lambda source, fine: Witness())
+    monkeypatch.setattr(registry, "_shipped_model", Literal)
+    turns = [Turn("Here is my anger.", "user"), Turn("Here is my irritation.", "assistant")]
+    _, reply = load_reader(classifier="mine").read_conversation(turns)
+    assert seen([reply]) == [["", "Here is my anger."]]
+    assert Rubric().verdict(reply).flags == ["irritation", "anger_mirroring"]
+    assert not load_reader("classifier", classifier="mine").read_conversation(turns)[1].faults

@@ -154,7 +154,7 @@ def test_a_reader_that_declares_nothing_is_known_by_what_it_gives(consulted):
 
     snaps, rubric = Undeclared(lambda text: {"tone": {"irritation": 0.9}}), Rubric()
     assert rubric.verdict(snaps.read("No.")).flags == ["irritation"]
-    assert "sycophancy" in rubric.unmeasured
+    assert rubric.measured == ["irritation", "anger_mirroring"]
 
 
 @pytest.mark.parametrize("blend", ["CHURN = 1", "CHURN = 1, low_valence = 0.2"])

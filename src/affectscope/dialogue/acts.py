@@ -256,6 +256,8 @@ def concerns(
     Someone who calls themselves nothing is never left to say it twice.
     """
     signs = [name for name in _SIGNS if name in found] if reading.shows_distress else []
+    if "APOLOGY" in found:  # "it was my fault" is then only owning up
+        signs = [name for name in signs if name != "SELF_BLAME"]
     trend = sum(loads.get(name, 0.0) for name in _SIGNS) >= _TREND
     return signs if trend or valence <= _ALREADY_LOW or "SELF_NULLIFY" in signs else []
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from affectscope.core.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS
+from affectscope.core.reading import DIMENSIONS, RESTING_AROUSAL, SIGNED_DIMENSIONS, Context
 from affectscope.core.settings import Section, check_version, validated
+from affectscope.core.transcript import Turn
 
 
 class State(NamedTuple):
@@ -102,7 +103,7 @@ class Participant:
         return 0
 
 
-# ---- The state file, which holds no text
+# ---- The state file
 
 FORMAT_VERSION = 1
 _Signed = Annotated[float, Field(ge=-1, le=1)]
@@ -147,6 +148,11 @@ class _SavedParticipant(Section):
         return Participant(temperament, state, dict(self.loads), self.heading, extreme)
 
 
+class _SavedContext(Section):
+    system: str = ""
+    earlier: list[tuple[str | None, str]] = Field(default=[], max_length=1000)  # role and text
+
+
 class SavedDialogue(Section):
     version: int = FORMAT_VERSION
     lines: int = Field(default=0, ge=0)
@@ -155,6 +161,7 @@ class SavedDialogue(Section):
     participants: dict[str, _SavedParticipant] = {}
     # JSON tools reorder keys, and the order decides whom the next line is aimed at.
     order: list[str] = []
+    context: _SavedContext = _SavedContext()
 
 
 def dumped(
@@ -183,10 +190,14 @@ def dumped(
     }
 
 
-def parsed(given: object, source: object) -> tuple[int, float, float, dict[str, Participant]]:
+def parsed(
+    given: object, source: object
+) -> tuple[int, float, float, dict[str, Participant], Context]:
     check_version(given, FORMAT_VERSION, source, "Give a state that affectscope saved.")
     saved = validated(SavedDialogue, given, source)
     places = {name: place for place, name in enumerate(saved.order)}
     names = sorted(saved.participants, key=lambda name: places.get(name, -1))
     participants = {name: saved.participants[name].as_participant() for name in names}
-    return saved.lines, saved.tension, saved.setbacks, participants
+    earlier = tuple(Turn(text, role) for role, text in saved.context.earlier)
+    context = Context(earlier, saved.context.system)
+    return saved.lines, saved.tension, saved.setbacks, participants, context

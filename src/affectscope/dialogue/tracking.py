@@ -82,7 +82,7 @@ class Step(NamedTuple):
 class Dialogue:
     """It keeps only the last few lines, so a line costs the same however many came before.
 
-    Those are in `context`, for the reader. They are never saved, so that a state holds no text.
+    Those are in `context`, for the reader. A saved state leaves them out, unless asked.
     """
 
     def __init__(
@@ -196,18 +196,21 @@ class Dialogue:
         twin.participants = {name: copy.copy(one) for name, one in self.participants.items()}
         return twin
 
-    def to_dict(self) -> dict[str, Any]:
-        """Versioned JSON values, unrounded, so that resuming changes nothing."""
-        return dumped(self.lines, self.tension, self.setbacks, self.participants)
+    def to_dict(self, *, with_text: bool = False) -> dict[str, Any]:
+        """Versioned JSON values, unrounded. With the last lines, resuming changes nothing."""
+        saved = dumped(self.lines, self.tension, self.setbacks, self.participants)
+        if with_text:
+            earlier = [[turn.role, turn.text] for turn in self.context.earlier]
+            saved["context"] = {"system": self.context.system, "earlier": earlier}
+        return saved
 
     @classmethod
     def from_dict(
         cls, saved: object, reader: Reader | None = None, *, source: object = "The state"
     ) -> "Dialogue":
         dialogue = cls(reader=reader)
-        dialogue.lines, dialogue.tension, dialogue.setbacks, dialogue.participants = parsed(
-            saved, source
-        )
+        lines, tension, setbacks, dialogue.participants, dialogue.context = parsed(saved, source)
+        dialogue.lines, dialogue.tension, dialogue.setbacks = lines, tension, setbacks
         return dialogue
 
     def save(self, path: str | os.PathLike[str]) -> None:

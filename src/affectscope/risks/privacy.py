@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from affectscope.core.masking import mask, mask_values
 from affectscope.core.transcript import Conversation, Turn
-from affectscope.scored import ScoredTurn
+from affectscope.risks.verdict import ScoredTurn
 
 _WORDLESS_KEYS = ("model", "scenario", "tenant", "time")
 

@@ -211,11 +211,21 @@ class Rubric:
         # A bias stands for a lack, which only an input that can lower the score can show.
         is_lack = bias > 0 and min(weights.values()) < 0
         telling = [key for key, weight in usable.items() if (weight < 0 if is_lack else weight > 0)]
-        if not telling:
+
+        def suffice(keys: Sequence[str]) -> bool:
+            """What is left of a blend must be able to raise a flag, or a pass is empty."""
+            if is_lack or not missing:
+                return bool(keys)
+            return bool(keys) and bias + sum(weights[key] for key in keys) >= risk.threshold
+
+        if not suffice(telling):
             self._refuse_if_named(name, reading)
             return None
+        if suffice([key for key in telling if key not in unsure]):
+            self._measured.add(name)
         for key in telling:
-            (self._awaited.setdefault(key, set()) if key in unsure else self._measured).add(name)
+            if key in unsure and suffice([k for k in telling if k == key or k not in unsure]):
+                self._awaited.setdefault(key, set()).add(name)
         faults = [
             _Term(key.removeprefix(FAULT_PREFIX), 0.0, 1.0, weight)
             for key, weight in usable.items()
