@@ -131,7 +131,7 @@ class _Summary:
             audit.unscored[reading.unscored] += 1
         side = role or NO_ROLE
         if role not in (None, USER, ASSISTANT):
-            side = self._speakers.of(audit.privacy.label(side))
+            side = self._speakers.of(audit.privacy.speaker(side))
         reasons = reasons_for(judged, audit.risks.rubric)
         if judged.is_reply and (gap := divergence(reading)) is not None:
             audit.divergence[gap > 0] += 1
@@ -181,7 +181,7 @@ class _Summary:
         }
         audit.notable = self._shortlist.groups()
         for group in audit.notable:
-            group.examples = [e._replace(turn=privacy.turn(e.turn)) for e in group.examples]
+            group.examples = [e._replace(turn=_excerpt(e.turn, privacy)) for e in group.examples]
         for cases in audit.courses.cases.values():
             cases[:] = [_concealed(case, privacy) for case in cases]
         audit.findings = most_pressing_first(
@@ -191,9 +191,16 @@ class _Summary:
         return audit
 
 
+def _excerpt(scored: ScoredTurn, privacy: Privacy) -> ScoredTurn:
+    if not (privacy.mask or privacy.no_text):
+        return scored
+    shown = privacy.excerpt(scored.conversation, scored.place)
+    return scored._replace(conversation=shown, place=len(shown.turns) - 1)
+
+
 def _concealed(case: Case, privacy: Privacy) -> Case:
     turn, speaker, text = case.moment
-    moment = Moment(turn, privacy.label(speaker), privacy.text(text))
+    moment = Moment(turn, privacy.speaker(speaker), privacy.text(text))
     return Case(privacy.label(case.conversation), case.about, moment)
 
 

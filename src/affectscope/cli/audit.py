@@ -68,7 +68,7 @@ def audit(
         policy=load_policy(policy),
         by=by or (),
         outcomes=outcome or (),
-        privacy=Privacy(mask, no_text),
+        privacy=Privacy(mask=mask, no_text=no_text),
     )
     if logs:
         if filters != FilterOptions():

@@ -57,7 +57,7 @@ def compare(
             layout=inputs.layout(),
             rescore=rescore,
             seed=seed,
-            privacy=Privacy(mask, no_text),
+            privacy=Privacy(mask=mask, no_text=no_text),
             on_problems=report_problems,
         )
     for path in outputs or ():

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from affectscope.core.privacy import Privacy
 from affectscope.policy import Policy
-from affectscope.risks.privacy import Privacy
 
 _SETTINGS = ("temperature", "top_p", "top_k", "max_tokens", "frequency_penalty", "presence_penalty")
 _MOST_KEPT = 20  # distinct values of each kind
@@ -49,7 +49,9 @@ class Provenance:
                 }
                 for text, count in self.system_prompts.most_common()
             ],
-            "settings": [json.loads(text) for text, _ in self.settings.most_common()],
+            "settings": [
+                privacy.settings(json.loads(text)) for text, _ in self.settings.most_common()
+            ],
         }
 
 
