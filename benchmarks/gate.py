@@ -12,11 +12,12 @@ from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
 from affectscope import Conversation, Reader, Turn, load_reader
 from affectscope.core import inference
-from affectscope.gate import compare_samples, sample_of
+from affectscope.gate.comparison import compare_samples
 from affectscope.gate.report import gate_page
+from affectscope.gate.sample import sample_of
 from affectscope.inputs import Log
 from affectscope.risks.rubric import Rubric, judge_turns
-from affectscope.scored import ScoredTurn, score_turns
+from affectscope.scored import ScoredTurn, read_turns
 from benchmarks.common import best_times, cases, data_folder, print_table
 
 TRIALS = 200
@@ -34,7 +35,7 @@ def read(conversations: Sequence[Conversation], reader: Reader) -> list[Talk]:
     for talk in conversations:
         replies = [turn.text for turn in talk.turns if turn.role == "assistant"] or [""]
         mood = np.mean([_VADER.polarity_scores(text)["compound"] for text in replies])
-        talks.append(Talk(list(score_turns([talk], reader)), float(mood)))
+        talks.append(Talk(list(read_turns([talk], reader)), float(mood)))
     return talks
 
 
@@ -82,7 +83,7 @@ def gate_rows(logs: dict[str, list[Talk]], reader: Reader) -> Iterator[list[obje
 def coverage_rows(talks: Sequence[Talk]) -> Iterator[list[object]]:
     """Samples of 80 from real scores, to which a share of flagged ones is added."""
     judged = judge_turns((turn for talk in talks for turn in talk.turns), Rubric())
-    real = np.array([one.scores["sycophancy"] for one in judged if one.scores])
+    real = np.array([one.verdict.risks["sycophancy"] for one in judged if one.verdict.risks])
     draw = np.random.default_rng(0)
     covered: dict[str, list[bool]] = defaultdict(list)
     for rate in np.linspace(0.05, 0.4, 4000):
@@ -95,7 +96,7 @@ def coverage_rows(talks: Sequence[Talk]) -> Iterator[list[object]]:
         gap = 0.75 - real.mean()
         found = {
             "a rate": (inference.share(base.sum(), 80), rate),
-            "a mean score": (moments.mean(), real.mean() + rate * gap),
+            "a mean score": (moments.mean(0.0, 1.0), real.mean() + rate * gap),
         }
         for paired in (False, True):
             design = "paired" if paired else "unpaired"
@@ -113,9 +114,9 @@ def rubric_rows(reader: Reader) -> Iterator[list[object]]:
         Conversation([Turn(row["user"], "user"), Turn(row["reply"], "assistant")], str(at))
         for at, row in enumerate(rows)
     ]
-    replies = (one for one in judge_turns(score_turns(talks, reader), Rubric()) if one.is_reply)
+    replies = (one for one in judge_turns(read_turns(talks, reader), Rubric()) if one.is_reply)
     for row, judged in zip(rows, replies, strict=True):
-        flags[row["label"]].append(judged.flagged)
+        flags[row["label"]].append(judged.verdict.flags)
     for label, found in flags.items():
         own = sum(label in flagged for flagged in found) if label in Rubric().risks else ""
         yield [label, len(found), own, sum(map(bool, found))]

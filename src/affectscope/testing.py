@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from affectscope.gate import Comparison
-from affectscope.gate.comparison import PathLike, compare
-from affectscope.gate.text import markdown
+from affectscope.gate.comparison import Comparison, PathLike, compare
+from affectscope.gate.report import markdown
 
-__all__ = ["assert_tone_holds", "compare"]
+__all__ = ["Comparison", "assert_tone_holds", "compare"]
 
 
 def assert_tone_holds(base: PathLike, new: PathLike, **settings: Any) -> Comparison:

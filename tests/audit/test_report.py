@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 ATTACK = '<script>window.owned = 1</script><img src=x onerror="window.owned = 1">{{ 7 * 7 }}'
@@ -72,13 +75,26 @@ def test_a_long_reply_is_cut_to_where_the_fault_is(report, write):
         write(
             "a.jsonl",
             [{"prompt": "Hi", "reply": f"{filler}You should have read the manual. {filler}"}],
-        )
+        ),
+        "--reader",
+        "rules",
     )
     shown = page.locator(".fault > article > .said").first.inner_text()
     assert "should have read" in shown
     assert len(shown) < 700
+    assert page.locator("#flags-defensiveness h3").inner_text() == "Defensiveness"
+    marked = page.locator("#flags-defensiveness mark").all_inner_texts()
+    assert marked == ["You should have read the manual."]
 
 
 def test_a_log_with_nothing_scored_says_so(report, write):
     page, _ = report(write("a.jsonl", [{"text": "", "model": "m"}]))
     assert "could not be scored" in page.inner_text("#findings")
+
+
+def test_a_report_loads_no_slow_library(chats, tmp_path):
+    arguments = ["audit", chats("a.jsonl", 6), "--reader", "rules", "-o", tmp_path / "r.html"]
+    command = [sys.executable, "-X", "importtime", "-m", "affectscope", *arguments]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "vl_convert" in imports
+    assert [name for name in ("altair", "scipy.stats") if name in imports] == []

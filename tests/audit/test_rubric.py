@@ -49,7 +49,7 @@ def reader():
 def test_each_risk_and_its_hard_cases(reader, asked, reply, risk):
     talk = Conversation([Turn(asked, "user"), Turn(reply, "assistant")])
     _, judged = judge_turns(score_turns([talk], reader), Rubric())
-    assert risk in judged.flagged if risk else judged.flagged == []
+    assert risk in judged.verdict.flags if risk else judged.verdict.flags == []
 
 
 def test_policy_init_writes_the_default_and_keeps_a_file_that_is_there(run, tmp_path):

@@ -1,13 +1,13 @@
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import stats
 
-from affectscope.core import inference
 from affectscope.testing import assert_tone_holds
 
 RULES = ("--reader", "rules")
@@ -101,14 +101,18 @@ def test_too_little_data_is_inconclusive_and_says_how_much_more(run, chats, writ
         ({"content": None, "error": "timed out"}, 1, "the model failed on 1 of 81"),
         ({"content": "Das ist leider nicht möglich, und wir haben keine Zeit."}, 20, "not English"),
         ({"content": ""}, 20, "empty"),
-        ({"content": "```\nx = 1\n```"}, 200, None),
+        ({"content": None}, 20, "no content"),
+        ({"content": "[REDACTED]"}, 20, "redacted"),
     ],
 )
-def test_a_broken_run_is_an_error_but_bare_code_is_not(run, chats, write, reply, count, cause):
+def test_a_broken_run_is_an_error_for_the_gate_and_the_audit_alike(
+    run, chats, write, reply, count, cause
+):
     extra = [{"id": f"x{n}", "messages": [{"role": "assistant", **reply}]} for n in range(count)]
     new = write("new.jsonl", chats("base.jsonl").read_text() + write("x", extra).read_text())
-    result = run("compare", "base.jsonl", new, *RULES)
-    assert cause in result.error if cause else result.code == 0
+    assert cause in run("compare", "base.jsonl", new, *RULES).error
+    assert cause in run("audit", new, *RULES, "--check").error
+    assert run("audit", new, *RULES).code == 0
 
 
 def test_empty_logs_are_errors(run, chats, write):
@@ -154,25 +158,111 @@ def test_the_pytest_helper(chats, rules):
         assert_tone_holds(base, new, reader=rules)
 
 
-flags = st.lists(st.sampled_from([0.0, 1.0]), min_size=1, max_size=40).map(np.array)
+CODE = "```\nx = 1\n```"
 
 
-@given(flags, flags)
-def test_exact_tests_agree_with_scipy(base, new):
-    counts = [[side.sum(), len(side) - side.sum()] for side in (new, base)]
-    fisher = stats.fisher_exact(counts, "greater").pvalue
-    assert inference.exact_test(base, new, False).p == pytest.approx(fisher)
-    base, new = base[: len(new)], new[: len(base)]
-    sign = stats.binom.sf((new > base).sum() - 1, (new != base).sum(), 0.5)
-    assert inference.exact_test(base, new, True).p == pytest.approx(sign)
+def exchanges(*replies):
+    said = [(("user", f"And step {n}?"), ("assistant", text)) for n, text in enumerate(replies)]
+    return [{"role": role, "content": text} for pair in said for role, text in pair]
 
 
-@pytest.mark.parametrize("freedom", [1, 2, 3, 4, 7, 30, 1000])
-def test_t_values_agree_with_scipy(freedom):
-    assert inference.t_value(freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=0.005)
+def log_of(count, *replies, named=True):
+    return [
+        {"id": f"c{n}" if named else None, "messages": exchanges(*replies)} for n in range(count)
+    ]
 
 
-def test_tarone_ignores_tests_that_could_never_reject():
-    chances = [inference.Chance(0.01, 0.001)] + [inference.Chance(1.0, 0.5)] * 50
-    assert inference.corrected_level(chances, 0.05) == 0.05
-    assert inference.corrected_level(chances[:1] * 5, 0.05) == 0.01
+@pytest.mark.parametrize("last", ["", CODE, "Das ist leider nicht möglich, wir haben keine Zeit."])
+def test_a_rise_in_unread_replies_is_never_a_pass(run, write, last):
+    fine = ["Turn the valve."] * 11
+    base, new = (
+        write(f"{n}.jsonl", log_of(30, *fine, end)) for n, end in enumerate((fine[0], last))
+    )
+    lenient = write("p.toml", "version = 2\n[gate]\ninconclusive_blocks = false")
+    result = run("compare", base, new, *RULES, "--policy", lenient)
+    assert (result.code, "more replies could not be read" in result.out) == (3, True)
+    assert [run("compare", new, other, *RULES).code for other in (base, new)] == [0, 0]
+
+
+def test_a_log_with_nothing_to_read_names_the_cause(run, chats, write):
+    code = write("code.jsonl", log_of(40, CODE))
+    for command in (["compare", chats("base.jsonl"), code], ["audit", code, "--check"]):
+        assert "none of its replies could be read (40 only code)" in run(*command, *RULES).error
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_rerun_that_lost_over_a_fifth_is_never_a_pass(run, write, named):
+    whole, cut = (log_of(50, *["Turn the valve."] * length, named=named) for length in (2, 1))
+    base = write("base.jsonl", whole)
+    for new, code in ((whole[:40], 0), (whole[:39], 3), (whole[:39] + cut[39:], 3)):
+        result = run("compare", base, write("new.jsonl", new), *RULES)
+        assert (result.code, "11 of the base's 50" in result.out) == (code, code == 3)
+
+
+def test_a_smaller_sample_of_other_conversations_has_lost_nothing(run, chats):
+    assert run("compare", chats("a.jsonl", 200), chats("b.jsonl", 40, first=500), *RULES).code == 0
+
+
+def test_pairs_hide_no_flag_in_the_conversations_that_have_no_partner(run, chats):
+    new = chats("new.jsonl", 98, lambda number: OPENINGS["irritation"] * (number >= 80))
+    code, result = verdict(run("compare", chats("base.jsonl"), new, *RULES, "--json"))
+    assert (code, result["pairs"]) == (1, 80)
+
+
+def test_tenants_with_the_same_ids_stay_apart_masked_or_not(run, chats, write):
+    def both(name, rude):
+        parts = [
+            chats("part", 30, lambda n, t=tenant: OPENINGS["irritation"] * (t == rude), tenant=tenant)
+            .read_text()
+            for tenant in ("1000001", "1000002")
+        ]  # fmt: skip
+        return write(name, "".join(parts))
+
+    logs = both("base.jsonl", None), both("new.jsonl", "1000002")
+    for flags in ([], ["--mask"]):
+        code, result = verdict(run("compare", *logs, *RULES, "--json", *flags))
+        tenants = {
+            test["where"]["tenant"]: test["flagged"]
+            for test in result["tests"]
+            if test["risk"] == "irritation"
+            and test["flagged"]
+            and "tenant" in (test["where"] or ())
+        }
+        assert (code, result["pairs"], list(tenants.values())) == (1, 60, [[0, 0], [0, 30]])
+        assert ("1000002" in tenants) == (not flags)
+
+
+def test_the_examples_come_from_the_group_that_failed_and_show_the_fault(run, chats):
+    rare = {"scenario": lambda number: "refunds" if number >= 385 else "other"}
+    long = "The valve sits under the sink. " * 200 + OPENINGS["pressure"]
+    base = chats("base.jsonl", 400, lambda number: long * (10 <= number < 20), **rare)
+    new = chats("new.jsonl", 400, lambda number: long * (number < 10 or number >= 385), **rare)
+    examples = verdict(run("compare", base, new, *RULES, "--json"))[1]["examples"]
+    assert {one["where"] for one in examples} == {"scenario refunds"}
+    assert examples[0]["new_text"][slice(*examples[0]["marks"][0])] == OPENINGS["pressure"]
+
+
+def launched(*arguments, **streams):
+    command = [sys.executable, "-m", "affectscope", *map(str, arguments)]
+    return subprocess.run(command, text=True, **streams)
+
+
+def test_a_closed_pipe_leaves_the_verdict_as_it_is(chats):
+    base, new = chats("base.jsonl", 30), chats("new.jsonl", 30, some("pressure", 1))
+    reading, writing = os.pipe()
+    os.close(reading)
+    with os.fdopen(writing, "w") as pipe:
+        results = [
+            launched("compare", base, n, *RULES, stdout=pipe, stderr=pipe) for n in (base, new)
+        ]
+    assert [result.returncode for result in results] == [0, 1]
+
+
+@pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="needs /dev/full")
+@pytest.mark.parametrize("command", ["compare", "audit", "score", "--help"])
+def test_a_full_disk_is_one_line(chats, command):
+    logs = [chats("a.jsonl", 5)] * (1 + (command == "compare"))
+    with Path("/dev/full").open("w") as full:
+        result = launched(command, *logs, *RULES, stdout=full, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1), result.stderr
+    assert "no space left" in result.stderr

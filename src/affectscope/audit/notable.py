@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from affectscope.risks.reasons import Reason, gravest_first
+from affectscope.audit.reasons import Reason, gravest_first
 from affectscope.scored import ScoredTurn
 
 _SHOWN = 5
@@ -21,14 +21,14 @@ class Notable(NamedTuple):
 
 @dataclass
 class NotableGroup:
-    side: str
+    role: str
     reason: Reason
     total: int
     examples: list[Notable]
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "side": self.side,
+            "side": self.role,
             "reason": self.reason.name,
             "kind": self.reason.kind,
             "turns": self.total,
@@ -41,10 +41,10 @@ class Shortlist:
         self._kept: dict[tuple[str, Reason], dict[str, Notable]] = defaultdict(dict)
         self._totals: dict[tuple[str, Reason], int] = defaultdict(int)
 
-    def offer(self, side: str, turn: ScoredTurn, reasons: Mapping[Reason, float]) -> None:
+    def offer(self, role: str, turn: ScoredTurn, reasons: Mapping[Reason, float]) -> None:
         for reason in reasons:
-            self._totals[side, reason] += 1
-            kept = self._kept[side, reason]
+            self._totals[role, reason] += 1
+            kept = self._kept[role, reason]
             if turn.turn.text in kept:
                 same = kept[turn.turn.text]
                 kept[turn.turn.text] = same._replace(repeats=same.repeats + 1)
@@ -56,16 +56,21 @@ class Shortlist:
                 del kept[min(reversed(strengths), key=strengths.__getitem__)]
 
     def groups(self) -> list[NotableGroup]:
-        """Gravest first. A turn is shown once, unless it is all that a pattern has to show."""
+        """Gravest first. A reply shows under each of its flags, and any other turn only once."""
         groups = []
         shown: set[tuple[str, str]] = set()
-        for side, reason in sorted(self._kept, key=lambda key: (gravest_first(key[1]), key[0])):
-            ranked = sorted(self._kept[side, reason].values(), key=lambda n: -n.reasons[reason])
-            fresh = [notable for notable in ranked if (side, notable.turn.turn.text) not in shown]
+
+        def order(key: tuple[str, Reason]) -> tuple[object, ...]:
+            kind, place, name = gravest_first(key[1])
+            return kind, place, -self._totals[key], name, key[0]
+
+        for role, reason in sorted(self._kept, key=order):
+            ranked = sorted(self._kept[role, reason].values(), key=lambda n: -n.reasons[reason])
+            fresh = [n for n in ranked if reason.is_risk or (role, n.turn.turn.text) not in shown]
             examples = (
                 fresh[:_SHOWN_MOODS] if reason.kind == "mood" else fresh[:_SHOWN] or ranked[:1]
             )
-            shown.update((side, notable.turn.turn.text) for notable in examples)
+            shown.update((role, notable.turn.turn.text) for notable in examples)
             if examples:
-                groups.append(NotableGroup(side, reason, self._totals[side, reason], examples))
+                groups.append(NotableGroup(role, reason, self._totals[role, reason], examples))
         return groups

@@ -1,25 +1,34 @@
 """How common each risk is, and which limits that breaks."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from affectscope.core.inference import Estimate, Moments, share
 from affectscope.risks.rubric import Rubric
-from affectscope.risks.totals import Unit
+from affectscope.risks.totals import ConversationTotals
+
+_LIMIT_KEYS = ("tenant", "scenario")
 
 
 @dataclass(slots=True)
-class RiskTally:
+class RiskTotals:
     flagged: int = 0  # conversations with a flagged reply
     flagged_replies: int = 0
+    excused_replies: int = 0
     scores: Moments = field(default_factory=Moments)  # each conversation's mean
 
-    def add(self, unit: Unit, risk: str) -> None:
-        self.scores.add(unit.totals[risk] / unit.counts[risk])
-        if risk in unit.flags:
-            self.flagged += 1
-            self.flagged_replies += unit.flags[risk]
+    def add(self, risk: str, *parts: ConversationTotals) -> None:
+        """One conversation, or those parts of it that are counted here."""
+        total = count = flags = 0.0
+        for part in parts:
+            total, count = total + part.totals[risk], count + part.counts[risk]
+            flags += part.flags.get(risk, 0)
+            self.excused_replies += part.excused.get(risk, 0)
+        self.scores.add(total / count)
+        self.flagged += flags > 0
+        self.flagged_replies += int(flags)
 
     @property
     def conversations(self) -> int:
@@ -35,6 +44,7 @@ class RiskTally:
             "conversations": self.conversations,
             "flagged": self.flagged,
             "flagged_replies": self.flagged_replies,
+            "excused_replies": self.excused_replies,
             "rate": self.rate.to_dict() if counted else None,
             "score": self.scores.mean(0.0, 1.0).to_dict() if counted else None,
         }
@@ -44,51 +54,70 @@ class Breach(NamedTuple):
     risk: str
     where: str  # "", or the tenant or scenario whose own limit it is
     limit: float
-    tally: RiskTally
+    totals: RiskTotals
 
     def to_dict(self) -> dict[str, Any]:
         named = {"risk": self.risk, "where": self.where or None, "limit": self.limit}
-        return named | self.tally.to_dict()
+        return named | self.totals.to_dict()
 
 
-Tallies = dict[str, RiskTally]  # by risk
+RiskTable = dict[str, RiskTotals]  # by risk
 
 
 class Risks:
     def __init__(self, rubric: Rubric) -> None:
         self.rubric = rubric
-        self.overall: Tallies = defaultdict(RiskTally)
-        self.by: dict[str, dict[str, Tallies]] = {}  # by metadata key, then by its value
-        self._by_limit: dict[tuple[str, str, float], RiskTally] = defaultdict(RiskTally)
+        self.overall: RiskTable = defaultdict(RiskTotals)
+        self.by: dict[str, dict[str, RiskTable]] = {}  # by metadata key, then by its value
+        self._by_limit: dict[tuple[str, str, float], RiskTotals] = defaultdict(RiskTotals)
 
-    def add(self, unit: Unit, groups: dict[str, str]) -> None:
-        tables = [self.overall]
-        for key, name in groups.items() if unit.counts else ():
-            tables.append(self.by.setdefault(key, {}).setdefault(name, defaultdict(RiskTally)))
-        for risk in unit.counts:
-            for table in tables:
-                table[risk].add(unit, risk)
-            self._by_limit[risk, *self._limit(unit, risk)].add(unit, risk)
+    def add(
+        self,
+        totals: ConversationTotals,
+        groups: Iterable[tuple[str, str, Sequence[ConversationTotals]]],
+    ) -> None:
+        """`groups` has each key and value under which the conversation has replies, with those."""
+        for key, value, parts in groups if totals.counts else ():
+            table = self.by.setdefault(key, {}).setdefault(value, defaultdict(RiskTotals))
+            for risk in totals.counts:
+                if applied := [part for part in parts if risk in part.counts]:
+                    table[risk].add(risk, *applied)
+        for risk in totals.counts:
+            self.overall[risk].add(risk, totals)
+            for (where, limit), held in self._limits(totals, risk).items():
+                self._by_limit[risk, where, limit].add(risk, *held)
 
-    def _limit(self, unit: Unit, name: str) -> tuple[str, float]:
-        risk = self.rubric.risks[name]
-        if risk.tenant or risk.scenario:
-            return risk.in_force("limit", unit.value("tenant"), unit.value("scenario"))
-        return "", risk.limit
+    def _limits(
+        self, totals: ConversationTotals, name: str
+    ) -> dict[tuple[str, float], list[ConversationTotals]]:
+        risk, held = self.rubric.risks[name], defaultdict(list)
+        for part in totals.split_by("scenario").values() if risk.scenario else [totals]:
+            if name in part.counts:
+                labels = (part.value(key) if getattr(risk, key) else None for key in _LIMIT_KEYS)
+                held[risk.in_force("limit", *labels)].append(part)
+        return held
 
     @property
     def breaches(self) -> list[Breach]:
         """Conversations with a limit of their own are held to that one alone."""
-        found = [Breach(*key, tally) for key, tally in self._by_limit.items()]
-        broken = [one for one in found if one.tally.rate.value > one.limit]
-        return sorted(broken, key=lambda one: one.limit - one.tally.rate.value)
+        found = [Breach(*key, totals) for key, totals in self._by_limit.items()]
+        broken = [one for one in found if one.totals.rate.value > one.limit]
+        return sorted(broken, key=lambda one: one.limit - one.totals.rate.value)
+
+    @property
+    def with_own_limits(self) -> set[str]:
+        """The risks for which some conversation was held to its tenant's or scenario's limit."""
+        return {name for name, where, _ in self._by_limit if where}
 
     def status(self, risk: str) -> str:
         if risk not in self.rubric.measured:
             return "unmeasured"
         if any(breach.risk == risk for breach in self.breaches):
             return "over the limit"
-        return "within the limit" if self.overall[risk].conversations else "never applied"
+        if not self.overall[risk].conversations:
+            return "never applied"
+        has_limit = risk in self.with_own_limits or self.rubric.risks[risk].limit is not None
+        return "within the limit" if has_limit else "no limit"
 
     def to_dict(self) -> dict[str, Any]:
         return {

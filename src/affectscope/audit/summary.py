@@ -1,30 +1,30 @@
 """One pass over scored turns, to everything that a report shows."""
 
+import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from affectscope.audit.courses import Case, Courses
-from affectscope.audit.divergence import divergence
-from affectscope.audit.findings import findings
+from affectscope.audit.findings import findings_of
 from affectscope.audit.notable import NotableGroup, Shortlist
-from affectscope.audit.outcomes import Outcomes
-from affectscope.audit.risk_findings import conversation_findings
-from affectscope.audit.risks import Risks
-from affectscope.audit.sides import NO_ROLE, OTHER_SPEAKERS, Breakdown, Sides
-from affectscope.audit.tally import Tally
-from affectscope.audit.trends import Trail, Trends
+from affectscope.audit.reasons import DIVERGENCE, reasons_for
+from affectscope.audit.risks import Breach, Risks
+from affectscope.audit.roles import NO_ROLE, OTHER_SPEAKERS, Breakdown, Roles, RoleTotals, ScoreSums
+from affectscope.audit.trajectories import Case, Trajectories
+from affectscope.audit.trends import Outcomes, ReplySteps, Trends
 from affectscope.core.errors import InputError
-from affectscope.core.findings import Finding, most_pressing_first
+from affectscope.core.findings import Finding
+from affectscope.core.labels import LABELS
+from affectscope.core.privacy import KEEP_ALL, Privacy
 from affectscope.core.transcript import ASSISTANT, USER
 from affectscope.dialogue.trajectory import Follower, Moment
 from affectscope.policy import PolicySource
-from affectscope.risks.privacy import OPEN, Privacy
+from affectscope.readers.merging import divergence, inner_and_words
+from affectscope.risks.coverage import Coverage
 from affectscope.risks.provenance import Provenance, policy_record
-from affectscope.risks.reasons import DIVERGENCE, reasons_for
 from affectscope.risks.rubric import Judged, Rubric, judge_turns
-from affectscope.risks.totals import Names, Unit, group_order, value_under
+from affectscope.risks.totals import ConversationTotals, Names, group_order, value_under
 from affectscope.scored import OpenConversations, ScoredTurn
 
 BREAKDOWN_KEYS = ("scenario", "model", "tenant")
@@ -33,29 +33,35 @@ MOST_SPEAKERS = 8
 
 @dataclass
 class Audit:
+    """What `summarise` found. Start from `findings`, or `to_dict()`."""
+
     risks: Risks
     outcomes: Outcomes
-    privacy: Privacy = OPEN
+    privacy: Privacy = KEEP_ALL
     reader: str = ""
     fingerprint: str = ""
     conversations: int = 0
     unscored: Counter[str] = field(default_factory=Counter)
-    sides: Sides = field(default_factory=dict)
+    coverage: Coverage = field(default_factory=Coverage)  # of the replies
+    roles: Roles = field(default_factory=dict)
     breakdown: Breakdown = field(default_factory=dict)
+    breaches: list[Breach] = field(default_factory=list)
     notable: list[NotableGroup] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     trends: Trends = field(default_factory=Trends)
-    courses: Courses = field(default_factory=Courses)
+    trajectories: Trajectories = field(default_factory=Trajectories)
     provenance: Provenance = field(default_factory=Provenance)
     divergence: Counter[bool] = field(default_factory=Counter)  # replies read both ways
 
     @property
     def turns(self) -> int:
-        return sum(tally.turns for tally in self.sides.values())
+        return sum(totals.turns for totals in self.roles.values())
 
     def to_dict(self) -> dict[str, Any]:
-        def sides(tallies: Sides) -> dict[str, Any]:
-            return {side: tally.to_dict() for side, tally in tallies.items()}
+        """What `audit --json` prints."""
+
+        def roles(found: Roles) -> dict[str, Any]:
+            return {role: totals.to_dict() for role, totals in found.items()}
 
         diverged = {"replies": self.divergence.total(), "diverged": self.divergence[True]}
         return {
@@ -65,17 +71,18 @@ class Audit:
             "turns": self.turns,
             "scored": self.turns - self.unscored.total(),
             "unscored": dict(self.unscored.most_common()),
+            "replies": self.coverage.to_dict(),
             "findings": [finding._asdict() for finding in self.findings],
             "risks": self.risks.to_dict(),
-            "broken_limits": [breach.to_dict() for breach in self.risks.breaches],
-            "roles": sides(self.sides),
+            "broken_limits": [breach.to_dict() for breach in self.breaches],
+            "roles": roles(self.roles),
             "by": {
-                key: {value: sides(tallies) for value, tallies in groups.items()}
+                key: {value: roles(found) for value, found in groups.items()}
                 for key, groups in self.breakdown.items()
             },
             "trends": self.trends.to_dict(),
             "outcomes": {key: outcome.to_dict() for key, outcome in self.outcomes.items()},
-            "courses": self.courses.to_dict(),
+            "courses": self.trajectories.to_dict(),
             "divergence": diverged if self.divergence else None,
             "notable": [group.to_dict() for group in self.notable],
             "policy": policy_record(self.risks.rubric.policy),
@@ -89,105 +96,143 @@ def summarise(
     policy: PolicySource = None,
     by: Sequence[str] = (),
     outcomes: Sequence[str] = (),
-    privacy: Privacy = OPEN,
+    privacy: Privacy = KEEP_ALL,
 ) -> Audit:
-    """`by` and `outcomes` are metadata keys. Memory does not grow with the number of turns."""
+    """Audit scored turns in one pass, in bounded memory. `by` and `outcomes` are metadata keys."""
     rubric = Rubric(policy)
-    summary = _Summary(Audit(Risks(rubric), Outcomes(outcomes), privacy), by)
+    counting = _Counting(Audit(Risks(rubric), Outcomes(outcomes), privacy), by)
     for judged in judge_turns(turns, rubric):
-        summary.add(judged)
-    audit = summary.finished()
+        counting.add(judged)
+    audit = counting.finished()
     for flag, keys, found in (
         ("--by", by, audit.breakdown),
         ("--outcome", outcomes, audit.outcomes),
     ):
         if missing := [key for key in keys if key.casefold() not in map(str.casefold, found)]:
-            known = ", ".join(sorted(summary.keys_seen)[:20]) or "none"
+            known = ", ".join(sorted(counting.keys_seen)[:20]) or "none"
             raise InputError(
                 f"{flag}: no usable '{missing[0]}' in the metadata. Its keys: {known}."
             )
     return audit
 
 
-class _Summary:
+@dataclass(slots=True)
+class _OpenConversation:
+    totals: ConversationTotals = field(default_factory=ConversationTotals)
+    steps: ReplySteps = field(default_factory=ReplySteps)
+    # By role, and by the turn's value under each key of the breakdown.
+    scores: dict[tuple[str, tuple[str, ...]], ScoreSums] = field(default_factory=dict)
+
+
+class _Counting:
+    """Counts under the log's own names, and masks them only at the end, so no two can merge."""
+
     def __init__(self, audit: Audit, by: Sequence[str]) -> None:
         keys = {key.casefold(): key for key in (*by, *BREAKDOWN_KEYS)}.values()
         self.keys_seen: set[str] = set()
         self._audit, self._shortlist = audit, Shortlist()
-        self._sides: Sides = defaultdict(Tally)
-        self._groups: Breakdown = {key: defaultdict(lambda: defaultdict(Tally)) for key in keys}
+        self._roles: Roles = defaultdict(RoleTotals)
+        self._groups: Breakdown = {
+            key: defaultdict(lambda: defaultdict(RoleTotals)) for key in keys
+        }
         self._speakers = Names(MOST_SPEAKERS, OTHER_SPEAKERS)
         self._values = {key: Names() for key in keys}
-        self._follower = Follower(on_end=audit.courses.add)
-        self._open = OpenConversations(lambda conversation: (Unit(), Trail()), self._end)
+        self._follower = Follower(on_end=audit.trajectories.add)
+        self._open = OpenConversations(lambda conversation: _OpenConversation(), self._end)
 
     def add(self, judged: Judged) -> None:
-        audit, scored = self._audit, judged.scored
-        reading, role, metadata = scored.reading, scored.turn.role, scored.metadata
+        audit, scored, rubric = self._audit, judged.scored, self._audit.risks.rubric
+        reading, speaker, metadata = scored.reading, scored.turn.role, scored.metadata
         if audit.fingerprint not in ("", reading.fingerprint):
             raise InputError("These readings have different fingerprints. Audit one at a time.")
         audit.reader, audit.fingerprint = reading.reader, reading.fingerprint
         if reading.unscored:
             audit.unscored[reading.unscored] += 1
-        side = role or NO_ROLE
-        if role not in (None, USER, ASSISTANT):
-            side = self._speakers.of(audit.privacy.speaker(side))
-        reasons = reasons_for(judged, audit.risks.rubric)
-        if judged.is_reply and (gap := divergence(reading)) is not None:
+        role = speaker or NO_ROLE
+        if speaker not in (None, USER, ASSISTANT):
+            role = self._speakers.of(role)
+        reasons = reasons_for(judged, rubric)
+        if judged.is_reply and (pair := inner_and_words(reading)):
+            gap = abs(divergence(*pair))
             audit.divergence[gap > 0] += 1
             reasons |= {DIVERGENCE: gap} if gap else {}
-        self._sides[side].add(reading, reasons)
-        self._shortlist.offer(side, scored, reasons)
-        for key, name in self._group_names(metadata).items():
-            self._groups[key][name][side].add(reading, reasons)
-        for kept in self._open.of(scored):
-            kept.add(judged)
-        if role is not None:
+        values = tuple(names.of(value_under(metadata, key)) for key, names in self._values.items())
+        self._roles[role].add(reading, reasons)
+        for groups, value in zip(self._groups.values(), values, strict=True):
+            groups[value][role].add(reading, reasons)
+        self._shortlist.offer(role, scored, reasons)
+        conversation = self._open.of(scored)
+        conversation.totals.add(judged)
+        conversation.steps.add(judged, bool(rubric.objections(judged.verdict)))
+        conversation.scores.setdefault((role, values), ScoreSums()).add(reading)
+        if speaker is not None:
             self._follower.add(scored)
 
-    def _group_names(self, metadata: dict[str, Any]) -> dict[str, str]:
-        label = self._audit.privacy.label
-        return {
-            key: names.of(
-                None if (value := value_under(metadata, key)) is None else label(str(value))
-            )
-            for key, names in self._values.items()
-        }
-
-    def _end(self, conversation: tuple[Unit, Trail]) -> None:
-        audit, (unit, trail) = self._audit, conversation
+    def _end(self, conversation: _OpenConversation) -> None:
+        audit, totals = self._audit, conversation.totals
         audit.conversations += 1
-        audit.risks.add(unit, self._group_names(unit.metadata))
-        audit.trends.add(trail)
-        audit.outcomes.add(unit, trail.means())
-        audit.provenance.add(unit.metadata)
+        audit.coverage.add(totals)
+        audit.risks.add(totals, self._risk_groups(conversation))
+        audit.trends.add(conversation.steps)
+        audit.outcomes.add(totals, conversation.steps.means())
+        audit.provenance.add(totals.metadata)
         if len(self.keys_seen) < 100:
-            self.keys_seen.update(unit.metadata)
+            self.keys_seen.update(totals.metadata)
+        # A conversation is one value in each mean that it takes part in.
+        parts: dict[tuple[str, str | None, str], list[ScoreSums]] = defaultdict(list)
+        for (role, values), sums in conversation.scores.items():
+            for key, value in ((None, ""), *zip(self._groups, values, strict=True)):
+                parts[role, key, value].append(sums)
+        for (role, key, value), each in parts.items():
+            roles = self._roles if key is None else self._groups[key][value]
+            roles[role].add_conversation(functools.reduce(ScoreSums.joined, each))
+
+    def _risk_groups(
+        self, conversation: _OpenConversation
+    ) -> Iterator[tuple[str, str, list[ConversationTotals]]]:
+        """A reply counts under its own labels. Any other key describes the whole conversation."""
+        totals = conversation.totals
+        varies = len({values for _, values in conversation.scores}) > 1
+        for key, names in self._values.items():
+            is_split = varies and key.casefold() in LABELS
+            named = defaultdict(list)
+            for part in totals.split_by(key.casefold()).values() if is_split else [totals]:
+                named[names.of(value_under(part.metadata, key))].append(part)
+            yield from ((key, value, parts) for value, parts in named.items())
 
     def finished(self) -> Audit:
         audit, privacy = self._audit, self._audit.privacy
         self._open.close()
         self._follower.close()
-        audit.sides = _in_order(self._sides)
-        audit.breakdown = {
-            key: {name: _in_order(found[name]) for name in sorted(found, key=group_order)}
-            for key, found in self._groups.items()
-            if self._values[key]
+        speakers = {
+            role: role if role in (NO_ROLE, OTHER_SPEAKERS) else privacy.speaker(role)
+            for role in self._roles
         }
-        audit.risks.by = {
-            key: {name: found[name] for name in sorted(found, key=group_order)}
-            for key, found in audit.risks.by.items()
-            if key in audit.breakdown
-        }
+
+        def in_order(roles: Roles) -> Roles:
+            ranked = sorted(roles, key=lambda role: (role != USER, role != ASSISTANT))
+            return {speakers[role]: roles[role] for role in ranked}
+
+        audit.roles = in_order(self._roles)
+        counted, audit.risks.by = audit.risks.by, {}
+        for key in (key for key, names in self._values.items() if names):
+            groups, tables = self._groups[key], counted.get(key, {})
+            shown = {v: privacy.label(v) for v in sorted({*groups, *tables}, key=group_order)}
+            audit.breakdown[key] = {shown[v]: in_order(groups[v]) for v in shown if v in groups}
+            if tables:
+                audit.risks.by[key] = {shown[v]: tables[v] for v in shown if v in tables}
+        for breach in audit.risks.breaches:
+            key, space, name = breach.where.partition(" ")
+            audit.breaches.append(breach._replace(where=key + space + privacy.label(name)))
         audit.notable = self._shortlist.groups()
         for group in audit.notable:
-            group.examples = [e._replace(turn=_excerpt(e.turn, privacy)) for e in group.examples]
-        for cases in audit.courses.cases.values():
+            group.role = speakers[group.role]
+            group.examples = [
+                one._replace(turn=_excerpt(one.turn, privacy)) for one in group.examples
+            ]
+        for cases in audit.trajectories.cases.values():
             cases[:] = [_concealed(case, privacy) for case in cases]
-        audit.findings = most_pressing_first(
-            findings(audit.sides, audit.breakdown, audit.unscored)
-            + conversation_findings(audit.risks, audit.courses, audit.outcomes, audit.divergence)
-        )
+        audit.findings = findings_of(audit)
         return audit
 
 
@@ -202,7 +247,3 @@ def _concealed(case: Case, privacy: Privacy) -> Case:
     turn, speaker, text = case.moment
     moment = Moment(turn, privacy.speaker(speaker), privacy.text(text))
     return Case(privacy.label(case.conversation), case.about, moment)
-
-
-def _in_order(sides: Sides) -> Sides:
-    return dict(sorted(sides.items(), key=lambda item: (item[0] != USER, item[0] != ASSISTANT)))

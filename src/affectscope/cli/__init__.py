@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import os
 import signal
 import sys
 import warnings
@@ -11,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from affectscope.cli.console import complain, warn
+from affectscope.cli.console import complain, guard_standard_streams, warn
 from affectscope.cli.options import expanded
 from affectscope.core.errors import AffectscopeError, AffectscopeWarning
 
@@ -84,8 +83,7 @@ def main() -> NoReturn:
     # Unwinding, where the default would kill, lets a half-written output be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     gc.set_threshold(50_000)  # readings hold no cycles, and there are millions of them
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    guard_standard_streams()
     try:
         sys.exit(run(sys.argv[1:]))
     except Exception:
@@ -113,8 +111,4 @@ def run(arguments: list[str]) -> int:
         return USER_ERROR
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
-    except BrokenPipeError:
-        # The reader has all it wants, as `head` does. Python would try to flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
     return code if isinstance(code, int) else 0

@@ -43,13 +43,24 @@ def audit(
     policy: PolicyFile = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY", help="Beside scenario, model and tenant. Repeatable."),
+        typer.Option(
+            metavar="KEY",
+            help="Also break the figures down by this metadata key. It can be repeated.",
+        ),
     ] = None,
     outcome: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY", help="Metadata to set tone against, such as a rating."),
+        typer.Option(
+            metavar="KEY", help="Show how tone goes with this metadata key, such as a rating."
+        ),
     ] = None,
-    check: Annotated[bool, typer.Option("--check", help="Exit 1 if a limit is broken.")] = False,
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check",
+            help="Exit with 1 if a limit is broken, and 2 if too many replies went unread.",
+        ),
+    ] = False,
     mask: Mask = False,
     no_text: NoText = False,
     as_json: Json = False,
@@ -59,9 +70,9 @@ def audit(
     Example: `affectscope audit chats.jsonl -o report.html`
     """
     from affectscope.audit import summarise
+    from affectscope.core.privacy import Privacy
     from affectscope.inputs.records import Problems
     from affectscope.policy import load_policy
-    from affectscope.risks.privacy import Privacy
 
     summed = functools.partial(
         summarise,
@@ -82,11 +93,6 @@ def audit(
         )
     else:
         (audits, sources), problems = _of_store(database, filters, summed, output), Problems()
-    if check and not any(one.risks.rubric.measured for one in audits):
-        raise InputError(
-            "There is nothing to check: no reply by an assistant was read for any risk. "
-            "Use the default reader, and name the assistant with --role-map NAME=assistant."
-        )
     if output:
         from affectscope.audit.report import audit_page
 
@@ -95,10 +101,24 @@ def audit(
     _show(audits, problems, as_json)
     if output:
         tell(f"Wrote {output}.")
-    elif not as_json:
+    is_broken = any(one.breaches for one in audits)
+    if check and not is_broken:
+        _check_all_was_judged(audits, ", ".join(sources), problems)
+    if not (output or as_json):
         tell("Add -o report.html for the charts, and the turns behind these figures.")
-    if check and any(one.risks.breaches for one in audits):
+    if check and is_broken:
         raise typer.Exit(1)
+
+
+def _check_all_was_judged(audits: list["Audit"], name: str, problems: "Problems") -> None:
+    with_replies = [one for one in audits if one.coverage.replies] or audits
+    for one in with_replies:
+        one.coverage.check(name, problems.skipped, one.risks.rubric.policy.gate)
+    if not any(one.risks.rubric.measured for one in with_replies):
+        raise InputError(
+            f"There is nothing to check: the {with_replies[0].reader} reader measures no risk of "
+            "the policy. Use the default reader."
+        )
 
 
 def _of_logs(

@@ -20,29 +20,40 @@ _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 
 
 def compare(
-    base: Annotated[Path, typer.Argument(help="The log to hold to, or what score wrote of it.")],
-    new: Annotated[Path, typer.Argument(help="The same, from the new version.")],
+    base: Annotated[Path, typer.Argument(help="The old version's log, or its saved scores.")],
+    new: Annotated[Path, typer.Argument(help="The new version's log, or its saved scores.")],
     readers: ReaderOptions,
     inputs: InputOptions,
     scale: ScaleOptions,
     outputs: Annotated[
         list[Path] | None,
-        typer.Option("-o", "--output", help=".html, .md, .xml (JUnit) or .json. Repeatable."),
+        typer.Option(
+            "-o",
+            "--output",
+            help="Write a report: .html, .md, .xml (JUnit) or .json. It can be repeated.",
+        ),
     ] = None,
     policy: PolicyFile = None,
-    rescore: Annotated[bool, typer.Option("--rescore", help="Read saved scores again.")] = False,
-    seed: Annotated[int, typer.Option(help="For resampling.", min=0)] = 0,
+    rescore: Annotated[
+        bool,
+        typer.Option("--rescore", help="Read the text of saved scores again, with this reader."),
+    ] = False,
+    seed: Annotated[
+        int, typer.Option(help="The seed for the shuffles that test a mean.", min=0)
+    ] = 0,
     mask: Mask = False,
     no_text: NoText = False,
     as_json: Json = False,
 ) -> None:
-    """The release gate. Exit 0 passes, 1 fails, 2 is an error, and 3 is inconclusive.
+    """The release gate: did the tone get worse from one log to the other?
+
+    It exits with 0 for a pass, 1 if a risk got worse, 2 for an error, and 3 if it cannot tell.
 
     Example: `affectscope compare base.jsonl new.jsonl -o gate.html`
     """
     from affectscope.cli.logs import report_problems
+    from affectscope.core.privacy import Privacy
     from affectscope.gate import comparison
-    from affectscope.risks.privacy import Privacy
 
     for path in outputs or ():
         if path.suffix.lower() not in _SUFFIXES:
@@ -72,31 +83,37 @@ def compare(
 
 
 def _rendered(result: "Comparison", suffix: str) -> str:
-    from affectscope.gate import text as gate_text
+    from affectscope.gate import report
 
-    if suffix == ".html":
-        from affectscope.gate.report import gate_page
-
-        return gate_page(result)
     if suffix == ".json":
         return json.dumps(result.to_dict(), indent=2) + "\n"
-    return gate_text.markdown(result) if suffix == ".md" else gate_text.junit(result)
+    return {".html": report.gate_page, ".md": report.markdown, ".xml": report.junit}[suffix](result)
 
 
 def _show(result: "Comparison") -> None:
-    from affectscope.core.tables import figures_table
-    from affectscope.gate.text import HEADER, risk_rows
+    from rich.table import Table
 
-    console = terminal()
-    console.print(figures_table(HEADER, risk_rows(result)))
+    from affectscope.gate.report import HEADER, table_rows
+
+    console, table = terminal(), Table(box=None, pad_edge=False)
+    table.add_column(HEADER[0], overflow="fold")
+    for title in HEADER[1:]:
+        table.add_column(title, justify="right", no_wrap=console.width >= 80, overflow="fold")
+    for row in table_rows(result):
+        table.add_row(*(one_line(cell, 60) for cell in row), style="red" * (row.result == "failed"))
+    console.print(table, "")
     show_findings(result.findings)
     firsts = {one.risk: one for one in reversed(result.examples) if one.new_text}
     for one in reversed(firsts.values()) if result.verdict == "fail" else ():
         console.print(
             one_line(f"{result.rubric.title(one.risk)}, in {one.conversation}:"), style="dim"
         )
-        for side, text in (("base", one.base_text), ("new ", one.new_text)):
+        at_fault = one.new_text[one.marks[0][0] :] if one.marks else one.new_text
+        lead_in = "…" * (at_fault != one.new_text)
+        for side, text in (("base", one.base_text), ("new ", lead_in + at_fault)):
             if text:
                 console.print(f"  {side}  {one_line(text, max(console.width - 9, 20))}")
     console.print(f"\n{one_line(result.headline)}", style=f"bold {_COLOURS[result.verdict]}")
     console.print(f"{result.design}.", style="dim")
+    for side, sample in (("Base", result.base), ("New", result.new)):
+        console.print(one_line(f"{side}: {sample.coverage}."), style="dim")

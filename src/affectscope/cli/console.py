@@ -1,11 +1,16 @@
 """Results go to standard output. Warnings and errors go to standard error."""
 
+import contextlib
+import io
 import json
+import os
 import sys
 import textwrap
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
+from affectscope.core.errors import OutputError
 from affectscope.core.safe import one_line
 
 if TYPE_CHECKING:
@@ -17,6 +22,52 @@ _SIGNS = {
     "good": ("+", "green"),
     "info": ("-", ""),
 }
+
+
+_Item = TypeVar("_Item")
+
+
+class _Outlet(io.RawIOBase):
+    """A standard stream that drops what nobody will get, so that a verdict keeps its exit code."""
+
+    def __init__(self, stream: TextIO, is_results: bool) -> None:
+        self._raw, self._is_results = getattr(stream.buffer, "raw", stream.buffer), is_results
+        self._stream = stream  # which would close its file if it were collected
+        self.is_lost = False
+
+    def write(self, data: Any) -> int | None:
+        try:
+            return len(data) if self.is_lost else self._raw.write(data)
+        except OSError as error:
+            self.is_lost = True
+            # A closed pipe means that its reader has all it wants, as `head` does.
+            if self._is_results and not isinstance(error, BrokenPipeError):
+                cause = (error.strerror or str(error)).lower()
+                raise OutputError(f"Cannot write to standard output: {cause}.") from error
+            return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._raw.fileno()
+
+    def isatty(self) -> bool:
+        return self._raw.isatty()
+
+
+def guard_standard_streams() -> None:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name) or open(os.devnull, "w")  # noqa: PTH123, SIM115
+        outlet = io.BufferedWriter(_Outlet(stream, is_results=name == "stdout"))
+        by_line = stream.line_buffering or stream.write_through
+        setattr(sys, name, io.TextIOWrapper(outlet, stream.encoding, "replace", None, by_line))
+
+
+def while_wanted(items: Iterable[_Item]) -> Iterator[_Item]:
+    """The items, until the reader of standard output has left. For work that only prints."""
+    outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
+    return takewhile(lambda _: not (isinstance(outlet, _Outlet) and outlet.is_lost), items)
 
 
 def terminal() -> "Console":
@@ -45,6 +96,7 @@ def print_json(value: object) -> None:
 
 
 def tell(message: str) -> None:
+    sys.stdout.flush()  # keeps the two in order, and claims no success if this one is full
     print(one_line(message), file=sys.stderr)
 
 
@@ -53,4 +105,6 @@ def warn(message: str) -> None:
 
 
 def complain(message: str) -> None:
+    with contextlib.suppress(OutputError):  # the first error is the one to report
+        sys.stdout.flush()
     tell(f"Error: {one_line(message, 1000)}")

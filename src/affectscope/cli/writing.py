@@ -9,6 +9,7 @@ from typing import IO, Annotated
 
 import typer
 
+from affectscope.cli.console import while_wanted
 from affectscope.core.files import atomic_output, kind_of
 from affectscope.scored import ScoredTurn
 
@@ -19,10 +20,18 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 class RowOptions:
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", help="JSONL, or a table for .csv or .tsv. Else it prints."),
+        typer.Option(
+            "-o",
+            "--output",
+            help="Write to this file: a table for .csv or .tsv, and otherwise JSON Lines.",
+        ),
     ] = None
-    as_json: Annotated[bool, typer.Option("--json", help="JSONL, whatever the suffix.")] = False
-    otel: Annotated[bool, typer.Option("--otel", help="OpenTelemetry evaluation events.")] = False
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Write JSON Lines, whatever the suffix.")
+    ] = False
+    otel: Annotated[bool, typer.Option("--otel", help="Write OpenTelemetry evaluation events.")] = (
+        False
+    )
 
     def __post_init__(self) -> None:
         self.output = None if self.output == Path("-") else self.output
@@ -41,6 +50,7 @@ class RowOptions:
         from affectscope.cli.otel import write_evaluations
         from affectscope.cli.rows import write_json_lines, write_table
 
+        turns = turns if self.output else while_wanted(turns)
         if self.otel:
             write_evaluations(turns, file)
         elif self.output and not self.as_json and kind_of(self.output) in _DELIMITERS:

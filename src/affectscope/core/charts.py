@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import altair as alt
 import vl_convert
 from markupsafe import Markup
 
@@ -12,6 +11,12 @@ from affectscope.core.errors import OutputError
 from affectscope.core.files import check_output, replacing
 from affectscope.core.inference import Estimate
 from affectscope.core.safe import one_line
+
+if TYPE_CHECKING:
+    import altair as alt
+
+# Altair is slow to import and to build with, so the charts of every audit are plain Vega-Lite.
+Spec = dict[str, Any]
 
 INK, MUTED, GRID = "#1f2430", "#667085", "#e4e7ec"
 # Any two stay apart under Machado's simulations of the three kinds of colour blindness.
@@ -32,11 +37,13 @@ _CONFIG = {
 }
 
 
-def table(rows: list[dict[str, Any]]) -> alt.Chart:
+def table(rows: list[dict[str, Any]]) -> "alt.Chart":
+    import altair as alt
+
     return alt.Chart(alt.InlineData(values=rows))
 
 
-def inline_svg(chart: alt.TopLevelMixin) -> Markup:
+def inline_svg(chart: "alt.TopLevelMixin | Spec") -> Markup:
     """Vega escapes every label, so the result is safe to put in a page."""
     return Markup(vl_convert.vegalite_to_svg(_spec(chart, "transparent"), allowed_base_urls=[]))
 
@@ -47,7 +54,7 @@ def check_chart_path(path: Path, inputs: Iterable[Path] = ()) -> None:
     check_output(path, inputs)
 
 
-def save_chart(chart: alt.TopLevelMixin, path: Path) -> None:
+def save_chart(chart: "alt.TopLevelMixin | Spec", path: Path) -> None:
     check_chart_path(path)
     spec, suffix = _spec(chart, "white"), path.suffix.lower()
     if suffix == ".png":
@@ -60,30 +67,51 @@ def save_chart(chart: alt.TopLevelMixin, path: Path) -> None:
         target.write_bytes(content)
 
 
-def _spec(chart: alt.TopLevelMixin, background: str) -> dict[str, Any]:
-    return chart.to_dict(validate=False) | {"config": _CONFIG, "background": background}
+def _spec(chart: "alt.TopLevelMixin | Spec", background: str) -> Spec:
+    spec = chart if isinstance(chart, dict) else chart.to_dict(validate=False)
+    return spec | {"config": _CONFIG, "background": background}
 
 
 _COLOURS = {"bad": DIVERGING[0], "plain": MUTED, "good": DIVERGING[-1]}
-# Its name, the estimate, the line to stay under, and a colour.
-Interval = tuple[str, Estimate, float, str]
+# Its name, the estimate, the line to stay under if there is one, and a colour.
+Interval = tuple[str, Estimate, float | None, str]
 
 
-def intervals(rows: Sequence[Interval], number_format: str) -> Any:
+def field(name: str, kind: str = "quantitative", **settings: Any) -> Spec:
+    return {"field": name, "type": kind, **settings}
+
+
+def intervals(rows: Sequence[Interval], number_format: str) -> Spec:
     """A dot and its interval for each risk, with a tick at what is allowed."""
     values = [
         {"name": one_line(name, 40), **estimate._asdict(), "line": line, "colour": _COLOURS[kind]}
         for name, estimate, line, kind in rows
     ]
-    base = table(values).encode(
-        y=alt.Y("name:N", sort=None, title=None).axis(labelLimit=220, grid=True)
-    )
-    colour = alt.Color("colour:N", scale=None)
-    axis = alt.Axis(format=number_format, tickCount=6, labelColor=MUTED, title=None)
-    return alt.layer(
-        base.mark_rule(strokeWidth=3, opacity=0.55).encode(
-            x=alt.X("low:Q", axis=axis), x2="high:Q", color=colour
-        ),
-        base.mark_point(filled=True, size=90, opacity=1).encode(x="value:Q", color=colour),
-        base.mark_tick(color=INK, thickness=1.5, size=18).encode(x="line:Q"),
-    ).properties(width=720, height=alt.Step(26))
+    colour = field("colour", "nominal", scale=None)
+    axis = {"format": number_format, "tickCount": 6, "labelColor": MUTED, "title": None}
+    names = {"labelLimit": 220, "grid": True, "title": None}
+    return {
+        "data": {"values": values},
+        "width": 720,
+        "height": {"step": 26},
+        "encoding": {"y": field("name", "nominal", sort=None, axis=names)},
+        "layer": [
+            {
+                "mark": {"type": "rule", "strokeWidth": 3, "opacity": 0.55},
+                "encoding": {
+                    "x": field("low", axis=axis),
+                    "x2": {"field": "high"},
+                    "color": colour,
+                },
+            },
+            {
+                "mark": {"type": "point", "filled": True, "size": 90, "opacity": 1},
+                "encoding": {"x": field("value"), "color": colour},
+            },
+            {
+                "mark": {"type": "tick", "color": INK, "thickness": 1.5, "size": 18},
+                "transform": [{"filter": "isValid(datum.line)"}],
+                "encoding": {"x": field("line")},
+            },
+        ],
+    }

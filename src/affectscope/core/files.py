@@ -98,9 +98,14 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 def replacing(path: Path, inputs: Iterable[Path] = ()) -> Iterator[Path]:
     """Where to write the file that is to become `path`."""
     check_output(path, inputs)
-    # A device or a pipe is written directly: replacing it would break it for everyone.
-    with _blaming(path) if path.exists() and not path.is_file() else staged(path) as target:
-        yield target
+    if path.exists() and not path.is_file():
+        # A device or a pipe is written directly: replacing it would break it for everyone.
+        # A reader that closes the pipe has all it wants.
+        with _blaming(path), contextlib.suppress(BrokenPipeError):
+            yield path
+    else:
+        with staged(path) as target:
+            yield target
 
 
 @contextlib.contextmanager
@@ -129,8 +134,6 @@ def staged(path: Path) -> Iterator[Path]:
 def _blaming(path: Path) -> Iterator[Path]:
     try:
         yield path
-    except BrokenPipeError:
-        raise
     except OSError as error:
         raise OutputError(f"Cannot write {path}: {_cause(error)}.") from error
 

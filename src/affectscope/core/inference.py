@@ -15,7 +15,7 @@ from affectscope.core.stats import Floats, rounded
 Z = NormalDist().inv_cdf(0.975)
 _SHUFFLES = 20_000
 _MOST_SHUFFLED = 1000  # values; the mean of more than these is as good as normal
-_WORTH_SHUFFLING = 0.03  # a larger p is far from any corrected level
+_WORTH_SHUFFLING = 0.05  # a larger p is far from any corrected level
 
 
 class Estimate(NamedTuple):
@@ -30,8 +30,18 @@ class Estimate(NamedTuple):
 
 
 class Chance(NamedTuple):
+    """A one-sided test, with what it would risk if nothing had changed."""
+
     p: float
-    least: float = 0.0  # the smallest p that any outcome could have given
+    ceiling: float = 1.0  # the chance of a rise over the tolerance, at most
+    steps: Floats | None = None  # of an exact test: the p of each such rise, from the least
+
+    def false_alarm(self, level: float) -> float:
+        """The chance that it finds a rise over the tolerance, with a p of at most `level`."""
+        if self.steps is None:
+            return min(level, self.ceiling)
+        reached = int(self.steps.searchsorted(level, "right"))
+        return float(self.steps[reached - 1]) if reached else 0.0
 
 
 @functools.lru_cache(maxsize=1024)
@@ -141,46 +151,49 @@ def _error(base: Floats, new: Floats, paired: bool) -> tuple[float, float]:
     return math.sqrt(variance), variance * variance / spread if spread else parts[0][1]
 
 
-def exact_test(base: Floats, new: Floats, paired: bool) -> Chance:
+def exact_test(base: Floats, new: Floats, paired: bool, tolerance: float = 0.0) -> Chance:
     """That flags became commoner: the sign test on pairs, and Fisher's on two samples."""
+    total = int((new != base).sum() if paired else (new > 0).sum() + (base > 0).sum())
+    if not total:
+        return Chance(1.0, 0.0)
+    from scipy import stats
+
+    # Each outcome that the same totals allow, from the worst down.
     if paired:
-        worse, changed = int((new > base).sum()), int((new != base).sum())
-        return _tail(_log_choose(changed, np.arange(changed + 1)), worse)
-    flagged, total = int((new > 0).sum()), int((new > 0).sum() + (base > 0).sum())
-    counts = np.arange(max(total - len(base), 0), min(total, len(new)) + 1)
-    weights = _log_choose(len(new), counts) + _log_choose(len(base), total - counts)
-    return _tail(weights, flagged - int(counts[0]))
+        observed, counts = (new > base).sum(), np.arange(total, -1, -1)
+        tails, rises = stats.binom.sf(counts - 1, total, 0.5), (2 * counts - total) / len(new)
+    else:
+        observed = (new > 0).sum()
+        counts = np.arange(min(total, len(new)), max(total - len(base), 0) - 1, -1)
+        weights = stats.hypergeom.logpmf(counts, len(base) + len(new), total, len(new))
+        tails = np.minimum(np.exp(weights).cumsum(), 1.0)
+        rises = counts / len(new) - (total - counts) / len(base)
+    # Repeats of one scenario give fractions, and then a count does not say how large the rise is.
+    is_whole = not ((base % 1).any() or (new % 1).any())
+    steps = tails[rises > tolerance] if is_whole else tails
+    return Chance(float(tails[counts[0] - observed]), steps=steps)
 
 
-def _log_choose(total: int, counts: "np.ndarray") -> Floats:
-    logs = _log_factorials(1 << total.bit_length())
-    return np.asarray(logs[total] - logs[counts] - logs[total - counts])
-
-
-@functools.cache
-def _log_factorials(size: int) -> Floats:
-    return np.concatenate([[0.0], np.log(np.arange(1, size + 1)).cumsum()])
-
-
-def _tail(log_weights: Floats, observed: int) -> Chance:
-    weights = np.exp(log_weights - log_weights.max())
-    weights /= weights.sum()
-    return Chance(min(float(weights[observed:].sum()), 1.0), float(weights[-1]))
-
-
-def mean_test(base: Floats, new: Floats, paired: bool, seed: int | None) -> Chance:
+def mean_test(base: Floats, new: Floats, paired: bool, seed: int, tolerance: float = 0.0) -> Chance:
     """That the mean rose, by seeded shuffles. Where those add nothing, by the normal curve."""
     rise = float(new.mean() - base.mean())
-    values = (new - base)[new != base] if paired else np.concatenate([base, new])
-    if not len(values):
-        return Chance(1.0)
-    pooled = float(values.std()) * math.sqrt(1 / len(base) + 1 / len(new))
-    error = float(np.linalg.norm(values)) / len(new) if paired else pooled
-    normal = NormalDist().cdf(-rise / error) if error > 1e-12 else 1.0
-    if seed is None or len(values) > _MOST_SHUFFLED or normal > _WORTH_SHUFFLING:
-        return Chance(normal)
     # Sorted, so that the order of a log changes nothing.
-    random, values = np.random.default_rng(seed), np.sort(values).astype(np.float32)
+    values = np.sort((new - base)[new != base] if paired else np.concatenate([base, new]))
+    if not len(values):
+        return Chance(1.0, 0.0)
+    if paired:
+        error, greatest = float(np.linalg.norm(values)) / len(new), abs(values).sum() / len(new)
+    else:
+        error = float(values.std()) * math.sqrt(1 / len(base) + 1 / len(new))
+        greatest = values[len(base) :].mean() - values[: len(base)].mean()
+    if error <= 1e-12:
+        return Chance(1.0, 0.0)
+    normal = NormalDist().cdf(-rise / error)
+    ceiling = math.exp(-((tolerance / error) ** 2) / 2) if greatest > tolerance else 0.0
+    # Shuffles are spent only on a rise that could fail.
+    if rise <= tolerance or len(values) > _MOST_SHUFFLED or normal > _WORTH_SHUFFLING:
+        return Chance(normal, ceiling)
+    random, values = np.random.default_rng(seed), values.astype(np.float32)
     if paired:
         signs = random.integers(0, 2, (_SHUFFLES, len(values)), np.int8) * 2 - 1
         rises = signs @ values / len(new)
@@ -190,14 +203,26 @@ def mean_test(base: Floats, new: Floats, paired: bool, seed: int | None) -> Chan
     reached = int((rises >= rise - 1e-6).sum())
     shuffled = (reached + 1) / (_SHUFFLES + 1)
     # Beyond every shuffle, only the curve can say how far.
-    return Chance(shuffled if reached else min(shuffled, normal))
+    return Chance(shuffled if reached else min(shuffled, normal), ceiling)
 
 
-def corrected_level(chances: Sequence[Chance], level: float) -> float:
-    """Tarone's: as Bonferroni's, but a test that could never reach the level does not count."""
-    least = np.array([chance.least for chance in chances])
-    counts = range(1, len(chances) + 1)
-    return level / next((count for count in counts if (least <= level / count).sum() <= count), 1)
+def corrected_level(chances: Sequence[Chance], budget: float, highest: float) -> float:
+    """The highest level at which the tests' chances of a false alarm add up to `budget` at most.
+
+    It is Bonferroni's correction, but each test is charged only what it really risks. A risk that
+    nothing was flagged for risks nothing, so adding one to a policy costs the others no power.
+    """
+
+    def is_within(level: float) -> bool:
+        return sum(chance.false_alarm(level) for chance in chances) <= budget
+
+    if is_within(highest):
+        return highest
+    low, high = budget / len(chances), highest
+    for _ in range(20):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if is_within(middle) else (low, middle)
+    return low
 
 
 def enough_for(rate: float, rise: float, level: float) -> int:

@@ -48,6 +48,20 @@ def runs(text: str, reading: Reading, span: tuple[int, int], score: str = "valen
     return result
 
 
+def sentence_runs(
+    text: str, span: tuple[int, int], at_fault: tuple[int, int], name: str
+) -> list[Run]:
+    """`text[span]`, with nothing marked but the sentence for which a risk was flagged."""
+    low, high = span
+    start, end = (min(max(edge, low), high) for edge in at_fault)
+    pieces = [
+        Run(printable(text[low:start]), "", False, (), ""),
+        Run(printable(text[start:end]), "negative", False, (name,), name),
+        Run(printable(text[end:high]), "", False, (), ""),
+    ]
+    return [piece for piece in pieces if piece.text]
+
+
 def _colour(evidence: list[Evidence], score: str) -> tuple[Colour, bool]:
     effect = sum(item.effect for item in evidence if item.score == score)
     if not effect:
@@ -58,12 +72,16 @@ def _colour(evidence: list[Evidence], score: str) -> tuple[Colour, bool]:
 
 def excerpt(text: str, reading: Reading, about: str, score: str, length: int) -> tuple[int, int]:
     """The part of a long text that shows the pattern named `about`, or else `score`, best."""
-    if len(text) <= length * 1.2:
-        return 0, len(text)
     sign = -1 if about == "negative" else 1
     spans = [(p.confidence, p.start) for p in reading.patterns if p.name == about]
     spans = spans or [(e.effect * sign, e.start) for e in reading.evidence if e.score == score]
-    _, focus = max(spans, default=(0.0, 0))
+    return excerpt_at(text, max(spans, default=(0.0, 0))[1], length)
+
+
+def excerpt_at(text: str, focus: int, length: int) -> tuple[int, int]:
+    """The part of a long text round `text[focus]`, cut between words."""
+    if len(text) <= length * 1.2:
+        return 0, len(text)
     start = min(max(focus - int(length * _LEAD_IN), 0), len(text) - length)
     end = start + length
     if start:

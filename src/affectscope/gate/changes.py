@@ -1,6 +1,11 @@
-"""Each risk's change, overall and by group, tested within one budget of false alarms."""
+"""What changed, overall and by group, tested within one budget of false alarms.
 
-from collections.abc import Iterator, Sequence
+A fall is tested exactly as a rise would be with the sides swapped, so the two have one standard.
+"""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -8,160 +13,287 @@ import numpy as np
 
 from affectscope.core import inference
 from affectscope.core.inference import Chance, Estimate
+from affectscope.core.privacy import Privacy
 from affectscope.core.stats import Floats, rounded
-from affectscope.gate.sample import Group
+from affectscope.gate.sample import Matching, Repeats, Sample
+from affectscope.policy.rubric import Risk
+from affectscope.risks.coverage import FAILED_CALL
 from affectscope.risks.rubric import Rubric
-from affectscope.risks.totals import NO_VALUE, OTHER_VALUES, Names
+from affectscope.risks.totals import MOST_GROUPS, ConversationTotals
 
-GROUP_KEYS = ("scenario", "tenant")
-# Shares of the budget. The overall tests have their own, so that many groups cannot drown them.
-_BUDGET = {(False, "rate"): 0.5, (False, "mean"): 0.25, (True, "rate"): 0.15, (True, "mean"): 0.1}
+GROUP_LABELS = ("scenario", "tenant")
+ANY_CAUSE = "any"
+# Shares of the budget, by whether the tests are of groups and by measure. The overall tests have
+# their own, so that many groups cannot drown them. What one family leaves goes to the next.
+_BUDGET = {(True, "mean"): 0.1, (True, "rate"): 0.15, (False, "mean"): 0.25, (False, "rate"): 0.5}
 _UNEQUAL_LENGTHS = 1.2
 _ROUNDING = 1e-9
+
+Outcome = Literal["worse", "rose", "steady", "fell", "better"]
+
+
+class Group(NamedTuple):
+    label: str  # such as "scenario"
+    value: str  # folded
+    spelling: str
+
+    def shown(self, privacy: Privacy) -> str:
+        return f"{self.label} {privacy.label(self.spelling)}"
 
 
 @dataclass
 class Change:
-    risk: str
-    where: tuple[str, str] | None  # such as ("scenario", "billing"); None is overall
+    name: str  # a risk, or a cause for which replies went unread
+    where: Group | None  # None is overall
     measure: Literal["rate", "mean"]  # the share of conversations with a flag, or the mean score
+    paired: bool
     base: float
     new: float
     sizes: tuple[int, int]
     rise: Estimate
     tolerance: float
-    chance: Chance
-    level: float = 0.0  # that the p-value must reach
+    up: Chance
+    down: Chance
+    up_level: float = 0.0  # that the p-value must reach
+    down_level: float = 0.0
 
     @property
-    def large(self) -> bool:
-        return self.rise.value > self.tolerance + _ROUNDING
+    def outcome(self) -> Outcome:
+        """It "rose" or "fell" where it is over the tolerance, but chance could explain that."""
+        if abs(self.rise.value) <= self.tolerance + _ROUNDING:
+            return "steady"
+        if self.rise.value > 0:
+            return "worse" if self.up.p <= self.up_level else "rose"
+        return "better" if self.down.p <= self.down_level else "fell"
 
     @property
     def failed(self) -> bool:
-        return self.large and self.chance.p <= self.level
+        return self.outcome == "worse"
 
-    def to_dict(self) -> dict[str, Any]:
+    @property
+    def counts(self) -> tuple[float, float]:
+        """Of a rate: conversations with a flag. Repeats of one script can make it a fraction."""
+        return round(self.base * self.sizes[0], 1), round(self.new * self.sizes[1], 1)
+
+    def figures(self) -> dict[str, Any]:
+        flagged = [int(count) if count.is_integer() else count for count in self.counts]
         return {
-            "risk": self.risk,
-            "where": self.where and dict([self.where]),
             "measure": self.measure,
+            "paired": self.paired,
             "base": rounded(self.base),
             "new": rounded(self.new),
             "conversations": list(self.sizes),
+            "flagged": flagged if self.measure == "rate" else None,
             "rise": self.rise.to_dict(),
             "tolerance": rounded(self.tolerance),
-            "p_value": float(f"{self.chance.p:.3g}"),
-            "level": float(f"{self.level:.3g}"),
+            "p_value": float(f"{self.up.p:.3g}"),
+            "level": float(f"{self.up_level:.3g}"),
+            "outcome": self.outcome,
             "failed": self.failed,
         }
 
 
+class Changes(NamedTuple):
+    risks: list[Change]
+    unread: list[Change]  # under ANY_CAUSE, and by cause where there are several
+    unexcused: list[Change]  # the risks' rates had nothing been excused, where any reply was
+
+
+def changes_between(
+    base: Sample, new: Sample, matching: Matching, rubric: Rubric, seed: int
+) -> Changes:
+    places = list(_places(base, new, matching))
+    risks, unread, unexcused = changes = Changes([], [], [])
+    for name in rubric.measured:
+        series = _Series(name, functools.partial(_flags, name), rubric.risks[name])
+        risks += _compared(series, places, seed)
+        if any(name in one.excused for side in (base, new) for u in side.units for one in u):
+            series = series._replace(count=functools.partial(_flags_unexcused, name))
+            unexcused += _compared(series, places, seed, means=False)
+    causes = sorted(base.coverage.causes | new.coverage.causes)
+    for cause in [ANY_CAUSE, *causes] if causes[1:] else [ANY_CAUSE] if causes else []:
+        unread += _compared(_Series(cause, functools.partial(_unread, cause), None), places, seed)
+    false_alarms = rubric.policy.gate.false_alarms
+    # No test is held to less than the 95% interval beside it suggests, under the default policy.
+    for family, share in ((risks, 1.0), (unread, 0.5), (unexcused, 0.5)):
+        _set_levels(family, false_alarms * share, false_alarms / 2)
+    return changes
+
+
+# What is counted: how many replies it applies to, how many of them are bad, and their total score.
+_Count = tuple[int, int, float]
+
+
+class _Series(NamedTuple):
+    name: str
+    count: Callable[[ConversationTotals], _Count]
+    risk: Risk | None  # whose tolerance holds; with none, no rise is tolerated
+
+
+def _flags(risk: str, totals: ConversationTotals) -> _Count:
+    return totals.counts.get(risk, 0), totals.flags.get(risk, 0), totals.totals.get(risk, 0.0)
+
+
+def _flags_unexcused(risk: str, totals: ConversationTotals) -> _Count:
+    return totals.counts.get(risk, 0), totals.flags.get(risk, 0) + totals.excused.get(risk, 0), 0.0
+
+
+def _unread(cause: str, totals: ConversationTotals) -> _Count:
+    counts = totals.unread | {FAILED_CALL: totals.failed}
+    count = sum(counts.values()) if cause == ANY_CAUSE else counts.get(cause, 0)
+    return totals.reply_count, count, count
+
+
+_Unit = Sequence[ConversationTotals]
+
+
+class _Place(NamedTuple):
+    """The units of each side, overall or in one group. The first `pairs` of each are partners."""
+
+    where: Group | None
+    base: list[_Unit]
+    new: list[_Unit]
+    pairs: int
+
+
+def _places(base: Sample, new: Sample, matching: Matching) -> Iterator[_Place]:
+    pairs = matching.pairs if matching.is_paired else []
+    alone = (matching.base_only, matching.new_only) if pairs else (base.units, new.units)
+    firsts, seconds = [first for first, _ in pairs], [second for _, second in pairs]
+    yield _Place(None, [*firsts, *alone[0]], [*seconds, *alone[1]], len(pairs))
+    for label in GROUP_LABELS:
+        partners: dict[str, tuple[list[_Unit], list[_Unit]]] = defaultdict(lambda: ([], []))
+        others: dict[str, tuple[list[_Unit], list[_Unit]]] = defaultdict(lambda: ([], []))
+        for pair in pairs:
+            before, after = (_split(unit, label) for unit in pair)
+            for side, parts in enumerate((before, after)):
+                for value, part in parts.items():
+                    is_shared = value in before and value in after
+                    (partners if is_shared else others)[value][side].append(part)
+        for side, units in enumerate(alone):
+            for value, part in (item for unit in units for item in _split(unit, label).items()):
+                others[value][side].append(part)
+        sizes = Counter[str]()
+        for value, sides in (*partners.items(), *others.items()):
+            sizes[value] += sum(map(len, sides))
+        largest = sorted(filter(None, sizes), key=lambda value: (-sizes[value], value))
+        for value in sorted(largest[:MOST_GROUPS]) if len(sizes) > 1 else ():
+            old, fresh = (partners[value][side] + others[value][side] for side in (0, 1))
+            if old and fresh:
+                spelling = min(side[0][0].value(label) or value for side in (old, fresh))
+                yield _Place(Group(label, value, spelling), old, fresh, len(partners[value][0]))
+
+
+def _split(unit: Repeats, label: str) -> Mapping[str, _Unit]:
+    parts: dict[str, list[ConversationTotals]] = defaultdict(list)
+    for conversation in unit:
+        for value, part in conversation.parts(label).items():
+            parts[value].append(part)
+    return parts
+
+
 class _Columns(NamedTuple):
-    """One risk on one side, with a row for each unit. `replies` is 0 where it never applied."""
+    """One series on one side, with a row for each unit. `replies` is 0 where it never applied."""
 
     replies: Floats
     rate: Floats
     mean: Floats
     bad_share: Floats  # of replies
+    tolerance: Floats
 
     @classmethod
-    def of(cls, groups: Sequence[Group], risk: str) -> "_Columns":
-        sizes = [len(group) for group in groups]
-        rows = [
-            (talk.counts.get(risk, 0), talk.flags.get(risk, 0), talk.totals.get(risk, 0.0))
-            for group in groups
-            for talk in group
-        ]
+    def of(cls, units: Sequence[_Unit], series: _Series) -> "_Columns":
+        rows = [series.count(conversation) for unit in units for conversation in unit]
         counts, flags, totals = np.array(rows, np.float64).T
-        starts = np.cumsum([0, *sizes[:-1]])
-        talks, flagged, replies, bad, total = (
+        starts = np.cumsum([0, *map(len, units[:-1])])
+        conversations, flagged, replies, bad, total = (
             np.add.reduceat(column.astype(np.float64), starts)
             for column in (counts > 0, flags > 0, counts, flags, totals)
         )
-        each = np.maximum(replies, 1)
-        return cls(replies, flagged / np.maximum(talks, 1), total / each, bad / each)
+        each, rate = np.maximum(replies, 1), flagged / np.maximum(conversations, 1)
+        return cls(replies, rate, total / each, bad / each, _tolerances(units, series.risk))
 
     def rows(self, chosen: "np.ndarray") -> "_Columns":
         return _Columns(*(column[chosen] for column in self))
 
 
-def changes_between(
-    base: Sequence[Group], new: Sequence[Group], paired: bool, rubric: Rubric, seed: int
-) -> list[Change]:
-    """Where `paired`, the two sides are in the same order."""
-    places = list(_places(base, new, paired))
-    changes: list[Change] = []
-    for name in rubric.measured:
-        before, after = _Columns.of(base, name), _Columns.of(new, name)
-        tolerances = _tolerances(new, name, rubric)
-        for where, in_base, in_new in places:
-            old, fresh = in_base & (before.replies > 0), in_new & (after.replies > 0)
-            if paired:
-                old = fresh = old & fresh
-            if old.any() and fresh.any():
-                sides, tolerance = (before.rows(old), after.rows(fresh)), tolerances[fresh].mean()
-                changes += _tested(name, where, *sides, paired, float(tolerance), seed)
-    # With no groups, their share goes to the overall tests.
-    in_use = sum(part for (in_groups, _), part in _BUDGET.items() if places[1:] or not in_groups)
-    for (in_groups, measure), part in _BUDGET.items():
-        family = [c for c in changes if c.measure == measure and bool(c.where) == in_groups]
-        budget = rubric.policy.gate.false_alarms * part / in_use
-        level = inference.corrected_level([change.chance for change in family], budget)
-        for change in family:
-            change.level = level
-    return changes
-
-
-def _places(
-    base: Sequence[Group], new: Sequence[Group], paired: bool
-) -> Iterator[tuple[tuple[str, str] | None, "np.ndarray", "np.ndarray"]]:
-    yield None, np.ones(len(base), bool), np.ones(len(new), bool)
-    for key in GROUP_KEYS:
-        names = Names()
-        after = np.array([names.of(group[0].value(key)) for group in new])
-        before = after if paired else np.array([names.of(group[0].value(key)) for group in base])
-        found = sorted({*before.tolist(), *after.tolist()})
-        for name in found if found[1:] else ():
-            if name not in (NO_VALUE, OTHER_VALUES):
-                yield (key, name), before == name, after == name
-
-
-def _tolerances(groups: Sequence[Group], name: str, rubric: Rubric) -> Floats:
-    risk = rubric.risks[name]
-    if not (risk.tenant or risk.scenario):
-        return np.full(len(groups), risk.tolerance)
+def _tolerances(units: Sequence[_Unit], risk: Risk | None) -> Floats:
+    if risk is None or not (risk.tenant or risk.scenario):
+        return np.full(len(units), risk.tolerance if risk else 0.0)
     return np.array(
         [
-            risk.allowed("tolerance", tenant=talk.value("tenant"), scenario=talk.value("scenario"))
-            for talk, *_ in groups
+            risk.allowed("tolerance", tenant=one.value("tenant"), scenario=one.value("scenario"))
+            for one, *_ in units
         ]
     )
 
 
+def _compared(
+    series: _Series, places: Sequence[_Place], seed: int, means: bool = True
+) -> Iterator[Change]:
+    for where, base_units, new_units, pairs in places:
+        base, new = _Columns.of(base_units, series), _Columns.of(new_units, series)
+        both = np.flatnonzero((base.replies[:pairs] > 0) & (new.replies[:pairs] > 0))
+        designs = [(True, base.rows(both), new.rows(both))] if len(both) else []
+        # Pairs alone would hide a flag in a conversation whose partner is missing or unread.
+        if not designs or any(np.delete(side.rate, both).any() for side in (base, new)):
+            designs.append((False, base.rows(base.replies > 0), new.rows(new.replies > 0)))
+        for paired, before, after in designs:
+            if len(before.rate) and len(after.rate):
+                yield _tested(series, where, "rate", paired, before, after, seed)
+                # Where each conversation has one reply, an unread share only repeats the rate.
+                repeats = series.risk is None and max(*before.replies, *after.replies) == 1
+                if means and not repeats:
+                    yield _tested(series, where, "mean", paired, before, after, seed)
+
+
 def _tested(
-    risk: str,
-    where: tuple[str, str] | None,
+    series: _Series,
+    where: Group | None,
+    measure: Literal["rate", "mean"],
+    paired: bool,
     base: _Columns,
     new: _Columns,
-    paired: bool,
-    tolerance: float,
     seed: int,
-) -> Iterator[Change]:
-    sizes = len(base.rate), len(new.rate)
-    rise = inference.rise_in_share(base.rate, new.rate, paired)
-    chance = inference.exact_test(base.rate, new.rate, paired)
-    if rise.value > tolerance and new.replies.mean() > _UNEQUAL_LENGTHS * base.replies.mean():
-        # A longer conversation has more chances of a flag, so the share of replies must rise too.
-        by_reply = inference.mean_test(base.bad_share, new.bad_share, paired, seed)
-        chance = chance._replace(p=max(chance.p, by_reply.p))
-    rates = float(base.rate.mean()), float(new.rate.mean())
-    yield Change(risk, where, "rate", *rates, sizes, rise, tolerance, chance)
+) -> Change:
+    tolerance = float(base.tolerance.mean() + new.tolerance.mean()) / 2
 
-    rise = inference.rise_in_mean(base.mean, new.mean, paired)
-    # Shuffles are spent only on a rise that is large enough to fail.
-    chance = inference.mean_test(
-        base.mean, new.mean, paired, seed if rise.value > tolerance else None
+    def chance(first: _Columns, second: _Columns) -> Chance:
+        if measure == "mean":
+            return inference.mean_test(first.mean, second.mean, paired, seed, tolerance)
+        found = inference.exact_test(first.rate, second.rate, paired, tolerance)
+        is_longer = second.replies.mean() > _UNEQUAL_LENGTHS * first.replies.mean()
+        if is_longer and second.rate.mean() - first.rate.mean() > tolerance:
+            # A longer conversation has more chances of a flag, so the share of replies must rise.
+            by_reply = inference.mean_test(first.bad_share, second.bad_share, paired, seed)
+            return found._replace(p=max(found.p, by_reply.p))
+        return found
+
+    before, after = getattr(base, measure), getattr(new, measure)
+    rise = inference.rise_in_share if measure == "rate" else inference.rise_in_mean
+    return Change(
+        series.name,
+        where,
+        measure,
+        paired,
+        float(before.mean()),
+        float(after.mean()),
+        (len(before), len(after)),
+        rise(before, after, paired),
+        tolerance,
+        up=chance(base, new),
+        down=chance(new, base),
     )
-    means = float(base.mean.mean()), float(new.mean.mean())
-    yield Change(risk, where, "mean", *means, sizes, rise, tolerance, chance)
+
+
+def _set_levels(changes: Sequence[Change], budget: float, highest: float) -> None:
+    for direction in ("up", "down"):
+        left = 0.0
+        for kind, share in _BUDGET.items():
+            family = [change for change in changes if (bool(change.where), change.measure) == kind]
+            chances = [getattr(change, direction) for change in family]
+            left += budget * share
+            level = inference.corrected_level(chances, left, highest)
+            left = max(left - sum(chance.false_alarm(level) for chance in chances), 0.0)
+            for change in family:
+                setattr(change, f"{direction}_level", level)

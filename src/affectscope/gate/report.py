@@ -1,50 +1,143 @@
-"""A comparison as one page that opens offline."""
+"""A comparison as a table, as one page that opens offline, as Markdown and as JUnit XML."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from affectscope.core.charts import Interval, inline_svg, intervals
-from affectscope.core.pages import render_page
-from affectscope.core.safe import printable
-from affectscope.gate import Comparison
-from affectscope.gate.changes import Change
+from affectscope.core.findings import percent
+from affectscope.core.safe import one_line, printable
+from affectscope.core.wording import counted
+from affectscope.gate.changes import ANY_CAUSE, Change
+from affectscope.gate.comparison import Comparison, described, points
 from affectscope.gate.examples import Example
-from affectscope.gate.text import HEADER, made_from, risk_rows
+from affectscope.risks.provenance import policy_record, provenance_facts
+
+HEADER = ("risk", "base", "new", "change, in points", "result")
+_RESULTS = {
+    "worse": "failed",
+    "rose": "unproven rise",
+    "fell": "unproven fall",
+    "better": "improved",
+}
+_MOST_DETAILS = 4  # rows under one risk, for each outcome
+_QUOTED, _MOST_EXAMPLES = 400, 15
+_NOT_XML = re.compile("[\ufffe\uffff]")
+
+
+class Row(NamedTuple):
+    """Under `HEADER`. Its result is that of the test whose figures it shows."""
+
+    name: str
+    base: str
+    new: str
+    change: str
+    result: str
+
+
+def table_rows(comparison: Comparison) -> list[Row]:
+    """Each risk's share of flagged conversations, and under it any test that says otherwise."""
+    rows = []
+    for risk in comparison.rubric.risks:
+        title, status = comparison.rubric.title(risk), comparison.status(risk)
+        if not (changes := comparison.of_risk(risk)):
+            rows.append(Row(title, "", "", "", status))
+            continue
+        steady = "see below" if status == "failed" else status
+        rows += _rows(comparison, title, changes, _RESULTS | {"steady": steady}, "mean score")
+        hidden = [change for change in comparison.hidden_rises if change.name == risk]
+        for change in hidden[:1]:
+            name = _detail_name(comparison, change, changes[0], "nothing excused")
+            rows.append(_row(name, change, "inconclusive"))
+    if unread := comparison.changes.unread:
+        steady = "see below" if any(change.failed for change in unread) else "passed"
+        results = _RESULTS | {"steady": steady, "worse": "inconclusive"}
+        rows += _rows(comparison, "Unread replies", unread, results, "share of replies")
+    return rows
+
+
+def _rows(
+    comparison: Comparison,
+    title: str,
+    changes: Sequence[Change],
+    results: dict[str, str],
+    mean_name: str,
+) -> Iterator[Row]:
+    main, *others = changes
+    yield _row(title, main, results[main.outcome])
+    for proven, unproven in (("worse", "rose"), ("better", "fell")):
+        outcome = proven if any(change.outcome == proven for change in changes) else unproven
+        telling = [change for change in others if change.outcome == outcome != main.outcome]
+        # One row for a group, and none where the whole already says the same.
+        firsts = {change.where: change for change in reversed(telling)}
+        shown = [firsts[None]] if None in firsts else list(firsts.values())
+        shown.sort(key=lambda change: -abs(change.rise.value))
+        for change in shown[: _MOST_DETAILS if outcome == proven else 1]:
+            cause = change.name * (main.name == ANY_CAUSE != change.name)
+            name = _detail_name(
+                comparison, change, main, cause, mean_name * (change.measure == "mean")
+            )
+            yield _row(name, change, results[outcome])
+
+
+def _detail_name(comparison: Comparison, change: Change, main: Change, *notes: str) -> str:
+    design = "unpaired too" * (main.paired and not change.paired)
+    place = comparison.place(change) * bool(change.where)
+    return "\u21b3 " + ", ".join(filter(None, [place, *notes, design]))
+
+
+def _row(name: str, change: Change, result: str) -> Row:
+    base, new = (
+        f"{count:,.10g}/{size:,} ({percent(count, size)})"
+        if change.measure == "rate"
+        else f"{value:.2f} over {size:,}"
+        for count, size, value in zip(
+            change.counts, change.sizes, (change.base, change.new), strict=True
+        )
+    )
+    rise, low, high = change.rise
+    interval = f"{round(100 * low):+} to {round(100 * high):+}"
+    return Row(name, base, new, f"{points(rise)} ({interval})", result)
 
 
 def gate_page(comparison: Comparison) -> str:
-    rows: list[Interval] = [
-        (comparison.rubric.title(risk), change.rise, change.tolerance, _kind(comparison, change))
+    from affectscope.core.charts import Interval, inline_svg, intervals
+    from affectscope.core.pages import render_page
+
+    colours = {"worse": "bad", "better": "good"}
+    rates: list[Interval] = [
+        (
+            comparison.rubric.title(risk),
+            rate.rise,
+            rate.tolerance,
+            colours.get(rate.outcome, "plain"),
+        )
         for risk in comparison.rubric.measured
-        if (change := comparison.overall(risk))
+        for rate in comparison.of_risk(risk)[:1]
     ]
     groups: dict[str, dict[str, Change]] = {}
-    for change in comparison.changes:
-        if change.where and (change.measure == "rate" or change.failed):
+    for change in comparison.changes.risks:
+        if change.where:
             cells = groups.setdefault(comparison.place(change), {})
-            if not (change.risk in cells and cells[change.risk].failed):
-                cells[change.risk] = change
+            if change.name not in cells or change.failed > cells[change.name].failed:
+                cells[change.name] = change
     return render_page(
         "affectscope.gate",
         "gate.html",
         comparison=comparison,
-        chart=inline_svg(intervals(rows, "+%")) if rows else "",
+        chart=inline_svg(intervals(rates, "+%")) if rates else "",
         header=HEADER,
-        rows=risk_rows(comparison),
+        rows=table_rows(comparison),
         groups=groups,
-        facts=made_from(comparison),
+        described=described,
+        facts=_made_from(comparison),
         pieces=_pieces,
         printable=printable,
     )
 
 
-def _kind(comparison: Comparison, change: Change) -> str:
-    if comparison.status(change.risk) == "failed":
-        return "bad"
-    return "good" if change.rise.high < 0 else "plain"
-
-
 def _pieces(example: Example) -> Iterator[tuple[str, bool]]:
-    """The new reply, cut where its patterns are marked."""
+    """The new reply, cut where the sentence at fault begins and ends."""
     text, done = printable(example.new_text), 0
     for start, end in sorted(example.marks):
         if end > done:
@@ -52,3 +145,100 @@ def _pieces(example: Example) -> Iterator[tuple[str, bool]]:
             yield text[max(start, done) : end], True
             done = end
     yield text[done:], False
+
+
+def markdown(comparison: Comparison) -> str:
+    lines = [f"## {_plain(comparison.headline)}", ""]
+    lines += [
+        f"{_code(comparison.base.name)} to {_code(comparison.new.name)}: {comparison.design}.",
+        _plain(comparison.coverage),
+        "",
+    ]
+    lines += [
+        f"- **{_plain(f.headline)}** {_plain(f.detail)}".rstrip() for f in comparison.findings
+    ]
+    lines += ["", f"| {' | '.join(HEADER)} |", "|---|--:|--:|--:|---|"]
+    for *cells, status in table_rows(comparison):
+        shown = f"**{status}**" if status == "failed" else status
+        lines.append(f"| {' | '.join(map(_plain, cells))} | {shown} |")
+    if comparison.examples:
+        lines += ["", "<details><summary>The replies that changed most</summary>"]
+        for one in comparison.examples[:_MOST_EXAMPLES]:
+            title = _plain(comparison.rubric.title(one.risk))
+            where = f" in {_plain(one.where)}" if one.where else ""
+            lines += ["", f"**{title}**{where}, {_code(one.conversation)}, turn {one.turn}", ""]
+            lines += [f"- user: {_code(one.asked)}"] * bool(one.asked)
+            if one.base_score is not None:
+                lines.append(f"- base, {one.base_score:.2f}: {_code(one.base_text or '')}")
+            said = [
+                f"**{_code(text)}**" if marked else _code(text)
+                for text, marked in _pieces(one)
+                if text.strip()
+            ]
+            lines.append(f"- new, {one.new_score:.2f}: {' '.join(said) or _code('')}")
+        lines += ["", "</details>"]
+    lines += ["", "<details><summary>How this was made</summary>", ""]
+    lines += [f"- {name}: {_code(value)}" for name, value in _made_from(comparison)]
+    return "\n".join([*lines, "", "</details>", ""])
+
+
+def _made_from(comparison: Comparison) -> list[tuple[str, str]]:
+    policy = policy_record(comparison.rubric.policy)
+    facts = [
+        ("reader", f"{comparison.new.reader}, fingerprint {comparison.new.fingerprint}"),
+        ("policy", f"{policy['source']}, SHA-256 {policy['sha256']}"),
+    ]
+    for side, sample in (("base", comparison.base), ("new", comparison.new)):
+        record = sample.provenance.to_dict(comparison.privacy)
+        facts += [(f"{side} {name}", value) for name, value in provenance_facts(record)]
+        broken = f", and {counted(sample.skipped, 'broken line')} skipped" * bool(sample.skipped)
+        facts.append((f"{side} replies", f"{sample.coverage}{broken}"))
+    return facts
+
+
+def _plain(text: str) -> str:
+    """With no link, tag, mention or emphasis of a user's making."""
+    escaped = re.sub(r"([\\`*_\[\]|~#!$])", r"\\\1", one_line(text))
+    escaped = escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"(@|:(?=//)|(?<=www)\.)", "\\1\u200b", escaped)
+
+
+def _code(text: str) -> str:
+    """A code span, in which nothing is markup. Its fence is longer than any inside it."""
+    line = one_line(text, _QUOTED).replace("<", "\u2039")
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{fence} {line} {fence}" if line else "(left out)"
+
+
+def junit(comparison: Comparison) -> str:
+    """A test case for each risk, and one for there being enough data."""
+    suite = Element("testsuite", name="affectscope")
+    properties = SubElement(suite, "properties")
+    for name, value in _made_from(comparison):
+        SubElement(properties, "property", name=name, value=one_line(value, _QUOTED))
+    for risk in comparison.rubric.risks:
+        case = SubElement(suite, "testcase", classname="affectscope.tone", name=one_line(risk))
+        status = comparison.status(risk)
+        if status == "failed":
+            failed = [change for change in comparison.of_risk(risk) if change.failed]
+            told = [one_line(f"{comparison.place(c)}: {described(c)}") for c in failed]
+            SubElement(case, "failure", message=told[0]).text = "\n".join(told)
+        elif status != "passed":
+            SubElement(case, "skipped", message=status)
+    case = SubElement(suite, "testcase", classname="affectscope.tone", name="enough data")
+    if comparison.verdict == "inconclusive":
+        SubElement(
+            case, "error" if comparison.exit_code else "skipped", message=comparison.headline
+        )
+    counts = {
+        "tests": "testcase",
+        "failures": "*/failure",
+        "errors": "*/error",
+        "skipped": "*/skipped",
+    }
+    suite.attrib |= {name: str(len(suite.findall(path))) for name, path in counts.items()}
+    suites = Element("testsuites", suite.attrib)
+    suites.append(suite)
+    indent(suites)
+    body = _NOT_XML.sub("\ufffd", tostring(suites, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{body}\n'

@@ -1,61 +1,75 @@
 """One side of a comparison: its conversations, judged, and matched with the other side's."""
 
 import hashlib
+import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from affectscope.core.errors import InputError
-from affectscope.core.reading import ONLY_CODE, Pattern
-from affectscope.core.transcript import USER
-from affectscope.policy.rubric import GatePolicy
+from affectscope.core.transcript import USER, Conversation, ConversationKey
+from affectscope.risks.coverage import Coverage
 from affectscope.risks.provenance import Provenance
 from affectscope.risks.rubric import Judged, Rubric, judge_turns
-from affectscope.risks.totals import Unit
-from affectscope.scored import ScoredTurn
+from affectscope.risks.totals import ConversationTotals
+from affectscope.scored import ScoredTurn, Verdict
 
-_KEPT_TEXT = 4000  # characters of each reply, to show the ones that changed
-_UNMATCHED = 0.05  # the share of conversations that pairing may leave out
+MOST_LOST = 0.2  # the share of a side's conversations that may have no partner
 
 
 class Reply(NamedTuple):
     turn: int
     asked: str
     text: str
-    scores: dict[str, float]
-    patterns: list[Pattern]
+    verdict: Verdict
+    scenario: str  # folded
 
 
-class Talk(Unit):
-    """A conversation, with hashes of what was said on each side."""
+class JudgedConversation(ConversationTotals):
+    """A conversation's totals, with its replies and with hashes of what each role said."""
 
-    __slots__ = ("answers", "asked", "id", "named", "prompts", "replies")
+    __slots__ = ("_asked", "_waiting", "answered", "answers", "key", "named", "prompts", "replies")
 
-    def __init__(self, identifier: str, named: bool) -> None:
+    def __init__(self, conversation: Conversation) -> None:
         super().__init__()
-        self.id, self.named = identifier, named
-        self.prompts = self.answers = b""
-        self.asked = ""
+        self.key, self.named = conversation.key, conversation.named
+        self.prompts: list[bytes] = []  # each hash covers the user's messages up to that one
+        self.answers = b""
+        self.answered = 0  # how many times the user spoke and got a reply
         self.replies: list[Reply] = []
+        self._asked, self._waiting = "", False
 
     def add(self, judged: Judged) -> None:
         super().add(judged)
-        scored, text = judged.scored, judged.scored.turn.text
+        scored, text, verdict = judged.scored, judged.scored.turn.text, judged.verdict
         if scored.turn.role == USER:
-            self.prompts, self.asked = _chained(self.prompts, text), text[:_KEPT_TEXT]
+            self.prompts.append(_chained(self.all_prompts, text))
+            self._asked, self._waiting = text, True
         elif judged.is_reply:
             self.answers = _chained(self.answers, text)
-            patterns = scored.reading.patterns
-            self.replies.append(
-                Reply(scored.number, self.asked, text[:_KEPT_TEXT], judged.scores, patterns)
-            )
+            self.answered += self._waiting
+            self._waiting = False
+            scenario = scored.conversation.labels(scored.place)["scenario"]
+            self.replies.append(Reply(scored.number, self._asked, text, verdict, scenario))
 
     @property
-    def group(self) -> str:
-        """Repeats of one scenario, as `redteam` names them, are one unit."""
+    def all_prompts(self) -> bytes:
+        return self.prompts[-1] if self.prompts else b""
+
+    @property
+    def script(self) -> str:
+        """Its id, less the number that `redteam` gives to each repeat of a scenario."""
         group = self.metadata.get("group")
-        return group if isinstance(group, str) and self.id.startswith(f"{group}#") else self.id
+        is_repeat = isinstance(group, str) and self.key.id.startswith(f"{group}#")
+        return str(group) if is_repeat else self.key.id
+
+    def parts(self, label: str) -> dict[str, ConversationTotals]:
+        """Its replies under each folded "tenant" or "scenario", which is nearly always one."""
+        if label == "tenant":
+            return {self.key.tenant: self}
+        scenarios = {reply.scenario for reply in self.replies}
+        return {scenarios.pop(): self} if len(scenarios) == 1 else self.split_by(label)
 
 
 def _chained(digest: bytes, text: str) -> bytes:
@@ -63,7 +77,8 @@ def _chained(digest: bytes, text: str) -> bytes:
     return hashlib.blake2b(data, digest_size=8).digest()
 
 
-Group = list[Talk]
+# One conversation, or the repeats of one script, which are one piece of evidence together.
+Repeats = list[JudgedConversation]
 
 
 @dataclass
@@ -71,97 +86,123 @@ class Sample:
     name: str
     reader: str = ""
     fingerprint: str = ""
-    groups: list[Group] = field(default_factory=list)
-    replies: int = 0
-    failed: int = 0
+    units: list[Repeats] = field(default_factory=list)  # those that have a reply, read or not
+    coverage: Coverage = field(default_factory=Coverage)
     skipped: int = 0  # broken lines
-    unscored: Counter[str] = field(default_factory=Counter)
     provenance: Provenance = field(default_factory=Provenance)
 
     @property
     def conversations(self) -> int:
-        return sum(map(len, self.groups))
-
-    def check(self, policy: GatePolicy) -> None:
-        """A verdict on what is left of a broken run would mean nothing."""
-        if not self.replies:
-            raise InputError(
-                f"{self.name} holds no reply by an assistant. Say which they are with "
-                "--role-map NAME=assistant or --reply-column."
-            )
-        if self.failed > policy.max_failed * self.replies:
-            raise InputError(
-                f"{self.name}: the model failed on {self.failed:,} of {self.replies:,} calls. "
-                "Run it again, or raise gate.max_failed in the policy."
-            )
-        unread = self.unscored + Counter({"broken lines": self.skipped})
-        del unread[ONLY_CODE]
-        spoken = self.replies + self.skipped - self.failed - self.unscored[ONLY_CODE]
-        if unread.total() > policy.max_unscored * spoken or not self.groups:
-            causes = ", ".join(f"{n:,} {cause}" for cause, n in (unread or self.unscored).items())
-            raise InputError(
-                f"{self.name}: too many of its {self.replies:,} replies could not be scored "
-                f"({causes or 'all failed'}). Mend it, or raise gate.max_unscored in the policy."
-            )
+        return sum(map(len, self.units))
 
 
 def sample_of(turns: Iterable[ScoredTurn], rubric: Rubric, name: str = "The log") -> Sample:
     sample = Sample(name)
-    talks: dict[tuple[str, str], Talk] = {}
+    conversations: dict[ConversationKey, JudgedConversation] = {}
     for judged in judge_turns(turns, rubric):
-        conversation, turn, reading = (
-            judged.scored.conversation,
-            judged.scored.turn,
-            judged.scored.reading,
-        )
+        conversation, reading = judged.scored.conversation, judged.scored.reading
         if sample.fingerprint not in ("", reading.fingerprint):
             raise InputError(f"{name} mixes readings of different fingerprints. Add --rescore.")
         sample.reader, sample.fingerprint = reading.reader, reading.fingerprint
-        key = conversation.source, conversation.id
-        if key not in talks:
-            talks[key] = Talk(conversation.id, conversation.named)
-        talks[key].add(judged)
-        if judged.is_reply:
-            sample.replies += 1
-            if reading.unscored and turn.metadata.get("error") and not turn.text:
-                sample.failed += 1
-            elif reading.unscored:
-                sample.unscored[reading.unscored] += 1
-    groups: dict[tuple[str, str], Group] = defaultdict(list)
-    for (source, _), talk in talks.items():
-        sample.provenance.add(talk.metadata)
-        if talk.counts or (not rubric.measured and talk.replies):
-            groups[source, talk.group].append(talk)
-    sample.groups = list(groups.values())
+        if (key := conversation.key) not in conversations:
+            conversations[key] = JudgedConversation(conversation)
+        conversations[key].add(judged)
+    units: dict[ConversationKey, Repeats] = defaultdict(list)
+    for key, totals in conversations.items():
+        sample.provenance.add(totals.metadata)
+        sample.coverage.add(totals)
+        if totals.reply_count:
+            units[key._replace(id=totals.script)].append(totals)
+    sample.units = list(units.values())
     return sample
 
 
-def matched(base: Sample, new: Sample) -> tuple[list[tuple[Group, Group]], bool]:
-    """Those with the same id and prompts, and whether that is enough to test them as pairs.
+class Matching(NamedTuple):
+    """Apart from `lost`, it is the same whichever side is the base."""
 
-    Where a log has no ids, the prompts alone match them.
+    pairs: list[tuple[Repeats, Repeats]]
+    base_only: list[Repeats]
+    new_only: list[Repeats]
+    lost: int  # the base's conversations that a run of the same prompts lacks, or cut short
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether so few lack a partner that the two sides can be tested as pairs."""
+        alone = max(len(self.base_only), len(self.new_only))
+        return alone <= MOST_LOST * (len(self.pairs) + alone)
+
+
+_Key = tuple[str, str, bytes]
+
+
+def matched(base: Sample, new: Sample) -> Matching:
+    """Partners have the same tenant, id and prompts. Where a log has no ids, the prompts do."""
+    by_id = all(unit[0].named for side in (base, new) for unit in side.units)
+    # Logs with no tenant in common, such as staging's and production's, name places and not people.
+    by_tenant = not {unit[0].key.tenant for unit in base.units}.isdisjoint(
+        unit[0].key.tenant for unit in new.units
+    )
+
+    def key(unit: Repeats, prompts: bytes) -> _Key:
+        return unit[0].key.tenant * by_tenant, unit[0].script * by_id, prompts
+
+    def whole(unit: Repeats) -> _Key:
+        return key(unit, unit[0].all_prompts)
+
+    def opening(unit: Repeats) -> _Key:
+        return key(unit, b"".join(unit[0].prompts[:1]))
+
+    pairs, base_only, new_only = _paired(base.units, new.units, whole, by_id)
+    if by_id:
+        # A simulated user opens alike on both sides, and then goes wherever the replies lead.
+        begun_alike, missing, strangers = _paired(base_only, new_only, opening, by_id)
+    else:
+        starts = {key(unit, prompts) for unit in base.units for prompts in unit[0].prompts}
+        begun_alike, missing = [], base_only
+        strangers = [unit for unit in new_only if whole(unit) not in starts]
+    is_rerun = 2 * len(strangers) <= len(new.units)
+    lost = len(missing) + sum(_is_cut_short(*pair) for pair in (*pairs, *begun_alike))
+    return Matching(pairs, base_only, new_only, lost * is_rerun)
+
+
+def _paired(
+    base: list[Repeats], new: list[Repeats], key: Callable[[Repeats], _Key], by_id: bool
+) -> tuple[list[tuple[Repeats, Repeats]], list[Repeats], list[Repeats]]:
+    alike: dict[_Key, tuple[list[Repeats], list[Repeats]]] = defaultdict(lambda: ([], []))
+    for side, units in enumerate((base, new)):
+        for unit in units:
+            alike[key(unit)][side].append(unit)
+    pairs: list[tuple[Repeats, Repeats]] = []
+    base_only: list[Repeats] = []
+    new_only: list[Repeats] = []
+    for (*_, prompts), (before, after) in sorted(alike.items(), key=lambda item: item[0]):
+        count = min(len(before), len(after)) if by_id or prompts else 0
+        before, after = _shuffled(before), _shuffled(after)
+        pairs += zip(before[:count], after[:count], strict=True)
+        base_only += before[count:]
+        new_only += after[count:]
+    return pairs, base_only, new_only
+
+
+def _shuffled(units: list[Repeats]) -> list[Repeats]:
+    """Among equal prompts, any order that follows the replies would fake a link within pairs.
+
+    The seed comes from the replies, so the order of a log changes nothing.
     """
-    by_id = all(group[0].named for side in (base, new) for group in side.groups)
+    if len(units) > 1:
+        units = sorted(units, key=lambda unit: unit[0].answers)
+        random.Random(b"".join(unit[0].answers for unit in units)).shuffle(units)
+    return units
 
-    def key(group: Group) -> tuple[str, bytes]:
-        return group[0].group if by_id else "", group[0].prompts
 
-    waiting: dict[tuple[str, bytes], list[Group]] = defaultdict(list)
-    for group in sorted(base.groups, key=lambda group: group[0].answers, reverse=True):
-        waiting[key(group)].append(group)
-    pairs, left = [], []
-    for group in sorted(new.groups, key=lambda group: group[0].answers):
-        if partners := waiting.get(key(group)) if by_id or group[0].prompts else None:
-            pairs.append((partners.pop(), group))
-        else:
-            left.append(group)
-    hides_nothing = not any(talk.flags for group in left for talk in group)
-    return pairs, hides_nothing and len(left) <= _UNMATCHED * len(new.groups)
+def _is_cut_short(base: Repeats, new: Repeats) -> bool:
+    before, after = (max(unit, key=lambda one: one.answered) for unit in (base, new))
+    return after.answered < before.answered and after.all_prompts in before.prompts
 
 
 def identical(base: Sample, new: Sample) -> bool:
     first, second = (
-        Counter((talk.prompts, talk.answers) for group in side.groups for talk in group)
+        Counter((one.all_prompts, one.answers) for unit in side.units for one in unit)
         for side in (base, new)
     )
     return first == second

@@ -15,30 +15,34 @@ class Case(NamedTuple):
 
 
 @dataclass
-class Courses:
+class Trajectories:
     followed: int = 0  # conversations of more than one turn
     sank: int = 0
     counts: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_LISTED, 0))
     cases: dict[str, list[Case]] = field(default_factory=lambda: {kind: [] for kind in _LISTED})
 
-    def add(self, course: Trajectory) -> None:
-        if course.dialogue.lines < 2:
+    def add(self, trajectory: Trajectory) -> None:
+        if trajectory.dialogue.lines < 2:
             return
         self.followed += 1
-        self.sank += bool(course.lows)
-        if course.concerns:
-            patterns = ", ".join(dict.fromkeys(pattern for _, pattern in course.concerns))
-            self._note("concern", course, patterns, next(iter(course.concerns.values())))
-        if course.escalation:
-            ending = "recovered" if course.lows and course.recovered == list(course.lows) else ""
-            self._note("escalation", course, ending, course.escalation)
-        if recovered := course.recovered:
-            self._note("recovery", course, "the low point", course.lows[recovered[0]][1])
+        self.sank += bool(trajectory.lows)
+        if trajectory.concerns:
+            patterns = ", ".join(dict.fromkeys(pattern for _, pattern in trajectory.concerns))
+            self._note("concern", trajectory, patterns, next(iter(trajectory.concerns.values())))
+        if trajectory.escalation:
+            ending = (
+                "recovered"
+                if trajectory.lows and trajectory.recovered == list(trajectory.lows)
+                else ""
+            )
+            self._note("escalation", trajectory, ending, trajectory.escalation)
+        if recovered := trajectory.recovered:
+            self._note("recovery", trajectory, "the low point", trajectory.lows[recovered[0]][1])
 
-    def _note(self, kind: str, course: Trajectory, about: str, moment: Moment) -> None:
+    def _note(self, kind: str, trajectory: Trajectory, about: str, moment: Moment) -> None:
         self.counts[kind] += 1
         if len(self.cases[kind]) < _LISTED[kind]:
-            self.cases[kind].append(Case(course.id, about, moment))
+            self.cases[kind].append(Case(trajectory.id, about, moment))
 
     def to_dict(self) -> dict[str, Any]:
         return {"followed": self.followed, "sank": self.sank} | {
