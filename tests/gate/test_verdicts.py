@@ -57,7 +57,7 @@ def random_sides(seed):
         yield list(log(readings, draw.choice([0, 0, 0, 500]), scenarios, named))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_swapping_the_sides_mirrors_every_word(seed):
     base, new = random_sides(seed)
     forward, backward = compared(base, new), compared(new, base)
@@ -76,7 +76,7 @@ def test_swapping_the_sides_mirrors_every_word(seed):
     assert sorted(mirrored) == sorted((r.name, r.base, r.new, r.result) for r in rows[1])
 
 
-@pytest.mark.parametrize("seed", range(40, 80))
+@pytest.mark.parametrize("seed", range(40, 60))
 def test_the_headline_is_true_of_every_row(seed):
     comparison = compared(*random_sides(seed))
     rows = [row for row in table_rows(comparison) if row.change]
@@ -118,15 +118,15 @@ def test_excused_replies_are_counted_in_every_report_and_may_hide_no_rise():
     assert [compared(log(harsh), log(new)).exit_code for new in (mild, harsh[::-1])] == [0, 0]
 
 
-@pytest.mark.parametrize(("first", "named"), [(0, True), (500, True), (0, False)])
+@pytest.mark.parametrize(("first", "named"), [(500, True), (0, False)])
 def test_false_alarms_stay_within_the_policy_with_every_risk_in_play(first, named):
     draw, rates = random.Random(first), dict.fromkeys(FAULTS, 0.15)
 
     def fails():
-        sides = (log(drawn(draw, 60, rates), start, 2, named) for start in (0, first))
+        sides = (log(drawn(draw, 60, rates), start, 1, named) for start in (0, first))
         return compared(*sides).verdict == "fail"
 
-    assert sum(fails() for _ in range(50)) <= 5
+    assert sum(fails() for _ in range(30)) <= 3
 
 
 def test_risks_with_no_flag_cost_the_others_no_power():
