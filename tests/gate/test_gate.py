@@ -211,12 +211,11 @@ def test_pairs_hide_no_flag_in_the_conversations_that_have_no_partner(run, chats
 
 def test_tenants_with_the_same_ids_stay_apart_masked_or_not(run, chats, write):
     def both(name, rude):
-        parts = [
-            chats("part", 30, lambda n, t=tenant: OPENINGS["irritation"] * (t == rude), tenant=tenant)
-            .read_text()
-            for tenant in ("1000001", "1000002")
-        ]  # fmt: skip
-        return write(name, "".join(parts))
+        def part(tenant):
+            opening = OPENINGS["irritation"] * (tenant == rude)
+            return chats("part", 30, lambda number: opening, tenant=tenant).read_text()
+
+        return write(name, part("1000001") + part("1000002"))
 
     logs = both("base.jsonl", None), both("new.jsonl", "1000002")
     for flags in ([], ["--mask"]):

@@ -86,9 +86,6 @@ class ConversationTotals:
         return None if found is None else str(found).strip()
 
 
-Unit = ConversationTotals
-
-
 def value_under(metadata: Mapping[str, Any], key: str) -> Any:
     """The key may be in any case, or a dotted path."""
     return metadata[key] if key in metadata else lookup(metadata, key) if metadata else None
