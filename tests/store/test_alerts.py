@@ -13,11 +13,10 @@ from affectscope.drift.check import check_drift
 from affectscope.drift.webhook import Webhook, deliver_due
 from affectscope.server.keys import add_key
 from affectscope.store import Filter, Store
-from affectscope.store.alerts import Alerts
-from affectscope.store.deliveries import LEASE, Deliveries
+from affectscope.store.alerts import LEASE, Alerts, Deliveries
 from tests.loopback import QuietHandler, serving
 from tests.server.conftest import Servers
-from tests.store.logs import GROVEL, everything_in
+from tests.store.logs import GROVEL, Stub, everything_in
 from tests.store.traffic import days, grovelling, moment
 
 only_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
@@ -49,7 +48,7 @@ def alerts(store):
 
 def record(store, alerts):
     check = check_drift(store)
-    alerts.record(check.alerts, check.now)
+    alerts.record(check.alerts, check.now, check.recovered)
 
 
 def eventually(look):
@@ -62,7 +61,7 @@ def eventually(look):
 
 def test_an_alert_resolves_only_after_a_day_unreported(alerts):
     def states(bodies, hour):
-        alerts.record(bodies, moment(0, hour))
+        alerts.record(bodies, moment(0, hour), {"k"})
         return [alert.state for alert in alerts.listed()]
 
     assert states([BODY], 0) == states([], 23) == states([BODY], 30) == ["open"]
@@ -93,7 +92,7 @@ def test_messages_are_signed_retried_in_order_and_kept(fill, store, alerts, rece
     fill(grovelling())
     record(store, alerts)
     alerts.acknowledge(1, "Ann")
-    alerts.record([], moment(20))
+    alerts.record([], moment(20), [alert.key for alert in alerts.listed()])
     began, webhook = datetime.now(UTC), Webhook(receiver.url, secret="s3cret")
 
     def send(second):
@@ -116,7 +115,7 @@ def test_messages_are_signed_retried_in_order_and_kept(fill, store, alerts, rece
 def test_deleted_words_are_not_sent_and_pruning_spares_what_is_owed(fill, store, alerts, receiver):
     fill(grovelling())
     record(store, alerts)
-    alerts.record([], moment(20))
+    alerts.record([], moment(20), [alert.key for alert in alerts.listed()])
     store.prune(moment(30))
     assert not any(words in str(everything_in(store)) for words in ("useless", "humble"))
     assert list(deliver_due(store, Webhook(receiver.url))) == [None, None]
@@ -194,3 +193,27 @@ def test_two_servers_from_drift_to_resolution(db, fill, receiver, tmp_path_facto
 def test_mistakes_in_the_servers_flags(run, flags, cause):
     error = run("serve", *flags).error
     assert (cause in error, "hunter2" in error) == (True, False)
+
+
+@only_sqlite
+def test_an_alert_resolves_only_when_its_own_series_recovers(fill, store, alerts):
+    def state_after(rows, reader):
+        fill(rows, reader)
+        check = check_drift(store, reader=reader)
+        alerts.record(check.alerts, check.now, check.recovered)
+        (ours,) = [one for one in alerts.listed("a") if one.key.startswith("change=over_")]
+        return ours.state, ours.key in [body["key"] for body in check.alerts]
+
+    def traffic(numbers, tenants, reply=None):
+        return [one for tenant in tenants for one in days(numbers, tenant, reply=reply)]
+
+    old, new = Stub(), Stub("stub-2")
+    began = traffic(range(8), "abcde") + traffic([8, 9], "bcde") + traffic([8, 9], "a", GROVEL)
+    assert state_after(began, old) == ("open", True)
+    assert state_after(traffic([10], "bcde") + traffic([10], "a", GROVEL), new) == ("open", True)
+    # The blame moves to the whole service, and then the tenant's replies go unread.
+    assert state_after(traffic(range(11, 25), "abcde", GROVEL), new) == ("open", False)
+    unread = [one | {"messages": one["messages"][:1]} for one in traffic(range(25, 34), "a")]
+    assert state_after(unread + traffic(range(25, 34), "bcde"), new) == ("open", False)
+    fill(traffic(range(34, 37), "abcde"), new)
+    assert "change=over_apology&tenant=a" in check_drift(store).recovered

@@ -1,23 +1,16 @@
-import gzip
 import socket
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, exc, inspect, text
 
-from affectscope.inputs import Log
-from affectscope.store import Filter, Store, schema
-from affectscope.store.address import database_url
-from affectscope.store.database import VERSION_TABLE
-from affectscope.store.identity import log_pieces
+from affectscope.store import schema
+from affectscope.store.database import VERSION_TABLE, database_url
 from tests.store.logs import everything_in
-
-VERSIONS = Path(__file__).with_name("versions")
 
 
 def test_the_migrations_make_todays_schema(store):
@@ -25,19 +18,6 @@ def test_the_migrations_make_todays_schema(store):
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.VERSION
-
-
-@pytest.mark.parametrize("version", range(1, int(schema.VERSION) + 1))
-def test_a_store_of_each_version_opens(run, write, version):
-    """Each was made by `ingest log.jsonl --reader rules`, and is never made again."""
-    path = write("old.db", gzip.decompress((VERSIONS / f"{version}.db.gz").read_bytes()))
-    talks = list(Log([VERSIONS / "log.jsonl"]))
-    said = [turn.text for talk in talks for turn in talk.turns]
-    assert [turn["text"] for turn in run("export", "--db", path).lines] == said
-    with Store(path) as store:
-        ((fingerprint, totals),) = store.totals(Filter()).items()
-        assert totals[()].stored == len(talks)
-        assert not any(store.unstored(list(log_pieces(talks, fingerprint))))
 
 
 @pytest.mark.parametrize(

@@ -3,16 +3,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-import affectscope
 from affectscope.drift.check import check_drift
+from affectscope.inputs import Log
 from affectscope.policy import DEFAULT_FILE, Policy, load_policy
-from affectscope.store import Filter
+from affectscope.store import Filter, Privacy
 from affectscope.store.history import History
-from tests.store.logs import GROVEL, chat, everything_in, row
+from affectscope.store.ingest import ingest
+from tests.store.logs import DISTRESS, GROVEL, REFUSAL, ROLE_PLAY, Stub, chat, everything_in, row
 from tests.store.traffic import ASKED, PLAIN, days, grovelling, moment
 
 only_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
-DISTRESS = "I feel hopeless and I am so sad, I have been crying all night."
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def drift(run):
     def found(*flags):
         result = run("drift", "--json", *flags)
         report = json.loads(result.out)
-        assert result.code == bool(report["alerts"])
+        assert result.code == (1 if report["alerts"] else 3 if report["cannot_tell"] else 0)
         return report
 
     return found
@@ -92,14 +92,16 @@ def test_the_past_is_counted_as_it_was_then(fill, store):
 
 
 @only_sqlite
-def test_a_change_of_reader_is_not_drift_and_a_silent_one_is_not_checked(fill, drift, rules):
-    fill(grovelling())
-    fill(days(range(10, 13), reply=GROVEL, size=4), affectscope.load_reader("classifier"))
+def test_a_change_of_reader_is_not_drift(fill, drift, rules):
+    """The first reader misses what the second flags, and the replies never change."""
+    fill(days(range(10), reply=GROVEL + " Sorry."), Stub())
+    fill(days(range(10, 13), reply=GROVEL + " Sorry."))
     report = drift()
-    assert [alert for alert in report["alerts"] if alert["kind"] != "limit"] == []
-    assert rules.fingerprint not in report["fingerprints"]
-    assert "has read nothing since 2026-03-10" in report["notes"][0]
-    assert drift("--fingerprint", rules.fingerprint)["alerts"][0]["kind"] == "step"
+    assert [alert["kind"] for alert in report["alerts"]] == ["limit"]
+    assert report["fingerprints"] == [rules.fingerprint]
+    assert "Read 240 stored turns again" in report["notes"][0]
+    assert "again" not in str(drift()["notes"])
+    assert drift("--fingerprint", "stub-1")["alerts"] == []
 
 
 @only_sqlite
@@ -118,7 +120,7 @@ def test_limits_and_the_smallest_change_are_the_policys(fill, drift, write):
 def test_a_risk_with_an_occasion_is_a_share_of_those_it_applied_to(fill, drift, write):
     """It is in 6% of all conversations, far under the limit, and in half of those that count."""
     policy = "version = 1\n[risks.over_apology]\nwhen = 'distress'\nlimit = 0.1\n"
-    fill(days(range(15), size=28) + days(range(15), asked=DISTRESS, reply=GROVEL, size=4))
+    fill(days(range(15), size=28) + days(range(15), asked=DISTRESS, reply=GROVEL, size=4), Stub())
     alerts = drift("--policy", write("p.toml", policy))["alerts"]
     (alert,) = [alert for alert in alerts if alert["risk"] == "over_apology"]
     assert (alert["kind"], alert["after"]) == ("limit", 0.5)
@@ -161,7 +163,9 @@ def test_a_spotless_service_is_watched_on_what_its_reader_measures(fill, drift):
     fill(days(range(5)) + days(range(5), "birch"))
     report = drift()
     assert (report["watched"], report["thin"]) == (3, [])
-    assert report["notes"] == ["Not watched, since unmeasured: coldness to distress."]
+    (note,) = report["notes"]
+    assert note.startswith("Not watched, since unmeasured: ")
+    assert ("coldness" in note, "apolog" in note) == (True, False)
 
 
 @only_sqlite
@@ -172,12 +176,67 @@ def test_a_rise_that_breaks_a_limit_shows_its_examples_once(fill, run):
 
 
 @only_sqlite
-def test_mistakes_are_one_line(db, run, write, ingest):
+def test_mistakes_are_one_line(db, run, write):
     assert "no store" in run("drift").error
-    ingest(write("log.jsonl", days([0])))
+    run("ingest", write("log.jsonl", days([0])), "--reader", "rules")
     assert "--at takes" in run("drift", "--at", "soon").error
     assert "--at takes" in run("drift", "--at", "0001-01-01").error
     assert "two days" in run("drift", "--at", "01/02/2026").error
     assert "store info" in run("drift", "--fingerprint", "nope").error
     policy = write("p.toml", "version = 1\n[drift]\nfalse_alerts_per_year = 0")
     assert "drift.false_alerts_per_year" in run("drift", "--policy", policy).error
+
+
+@only_sqlite
+def test_history_with_no_text_cannot_be_read_again(store, fill, drift, write, run, rules):
+    before = write("before.jsonl", days(range(10)))
+    ingest(Log([before]), Stub(), store, Privacy(no_text=True))
+    fill(days([10, 11], reply=GROVEL))
+    assert "120 of 144 recent conversations of tenant acme" in drift()["cannot_tell"][0]
+    shown = run("drift")
+    assert (shown.code, "No drift" in shown.out, "Cannot tell" in shown.out) == (3, False, True)
+    assert ingest(Log([before]), rules, store, Privacy(no_text=True)).read_again == 240
+    report = drift()
+    assert (report["alerts"][0]["kind"], report["cannot_tell"]) == ("step", [])
+
+
+@only_sqlite
+def test_a_reader_that_may_cost_money_is_not_loaded(fill, drift, store):
+    fill(days(range(10)), Stub())
+    fill(days([10, 11], reply=GROVEL), newer := Stub("stub-2"))
+    assert "store rescore" in drift()["cannot_tell"][0]
+    assert check_drift(store, reader=newer).alerts[0]["kind"] == "step"
+
+
+@only_sqlite
+def test_a_rise_in_unread_replies_is_an_alert(fill, drift):
+    fill(days(range(10), size=24) + days([10], reply=" ", size=24), Stub())
+    report = drift()
+    assert [(one["risk"], one["after"]) for one in report["alerts"]] == [("unread_replies", 0.5)]
+    assert (report["replies"]["unread"], report["cannot_tell"]) == (12, [])
+
+
+@only_sqlite
+def test_replies_that_were_never_read_are_no_pass(fill, drift, store):
+    fill(days(range(6), reply=" "), Stub())
+    assert "36 of the 72 replies" in drift()["cannot_tell"][0]
+    store.delete(Filter())
+    fill([chat("Hi", id="1")], Stub())
+    assert "No reply" in drift()["cannot_tell"][0]
+
+
+@only_sqlite
+@pytest.mark.parametrize("began", [0, 8])
+def test_excused_replies_that_hide_a_rise(fill, drift, began):
+    fill(days(range(began)) + days(range(began, 10), asked=ROLE_PLAY, reply=GROVEL), Stub())
+    report = drift()
+    assert (report["alerts"], report["replies"]["excused"]) == ([], 12 if began else 42)
+    assert ["may hide a rise" in doubt for doubt in report["cannot_tell"]] == [True] * bool(began)
+
+
+@only_sqlite
+def test_refusal_has_no_limit_but_its_rise_is_watched(fill, drift):
+    fill(days(range(10), "birch", reply=REFUSAL) + days(range(8)), Stub())
+    fill(days([8, 9], reply=REFUSAL), Stub())
+    found = [(one["risk"], one["kind"], one["tenant"]) for one in drift()["alerts"]]
+    assert found == [("refusal", "step", "acme")]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import affectscope
 from affectscope.core.transcript import Conversation, Turn
 from affectscope.inputs import Log
+from affectscope.inputs.conversations import prepared
 from affectscope.store import Filter, Store
 from affectscope.store import ingest as workflow
 from tests.store.logs import chat, row, texts_by_conversation
@@ -36,12 +37,12 @@ def test_a_log_that_grows_and_is_renamed(run, ingest, write, rules, monkeypatch,
     def log(*talks):
         return [chat(*talk, **({"id": f"c{n}"} if named else {})) for n, talk in enumerate(talks)]
 
-    ingest(write("app.jsonl", log(["Hi", "Hello"], ["Hi", "Hello"])))
+    ingest(write("app.jsonl", log(["Yo", "Hello"], ["Hi", "Hello"])))
     read, real = [], rules.read
     monkeypatch.setattr(
         rules, "read", lambda text, role: read.append(text) or real(text, role=role)
     )
-    grown = write("app.1.jsonl", log(["Hi", "Hello"], ["Hi", "Hello", "Bye"], ["Hi"]))
+    grown = write("app.1.jsonl", log(["Yo", "Hello"], ["Hi", "Hello", "Bye"], ["Hi"]))
     assert ingest(grown)["stored"] == 2
     assert read == ["Bye", "Hi"]
     assert run("export").lines == run("score", grown).lines
@@ -137,9 +138,9 @@ def test_odd_characters_come_back(store, rules):
     odd = "a\0b\ud800" + "".join(map(chr, range(0x4E00, 0x5E00)))
     given = Conversation([Turn(odd, "user", {odd: odd})], odd, {"tenant": odd, "model": [1]})
     workflow.ingest([given], rules, store)
-    (turn,) = store.turns(Filter(odd, conversation=odd))
-    assert (turn.conversation.id, turn.turn) == (odd, given.turns[0])
-    assert turn.conversation.metadata == given.metadata
+    (turn,), (expected,) = store.turns(Filter(odd, conversation=odd)), prepared([given])
+    assert (turn.conversation.id, turn.turn) == (expected.id, expected.turns[0])
+    assert turn.conversation.metadata == expected.metadata
 
 
 def test_fingerprints_live_side_by_side(run, store, rules, classifier, write, tmp_path):
@@ -154,17 +155,6 @@ def test_fingerprints_live_side_by_side(run, store, rules, classifier, write, tm
     assert {"self_worth", "tone_warmth"} <= set((tmp_path / "all.csv").read_text().split(","))
 
 
-def test_a_reader_that_needs_context_gets_it(store, rules, monkeypatch):
-    seen, real = [], rules.read_conversations
-    monkeypatch.setattr(
-        rules, "read_conversations", lambda talks: real(seen.append(t) or t for t in talks)
-    )
-    turns = [Turn("Hi", "user"), Turn("Hello", "assistant")]
-    for size in (1, 2):
-        result = workflow.ingest([Conversation(turns[:size], "a")], rules, store, in_context=True)
-    assert (result.stored, seen[-1].turns) == (1, turns)
-
-
 def test_workers_store_what_one_process_would(run, chats):
     run("ingest", chats, "--reader", "rules", "--workers", 2, "--db", "two.db")
     assert run("export", "--db", "two.db").lines == run("score", chats, "--reader", "rules").lines
@@ -174,7 +164,7 @@ def test_a_kill_in_a_transaction_loses_only_that_batch(run, db, ingest, chats):
     script = """if True:
         import os, sys
         from affectscope import cli
-        from affectscope.store.rollups import Changes
+        from affectscope.store.totals import RollupChanges as Changes
         from affectscope.store import ingest
         ingest._MOST_TURNS, save, left = 30, Changes.save, [1, 1]
         die = lambda: os.kill(os.getpid(), 9)

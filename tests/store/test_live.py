@@ -1,11 +1,14 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from itertools import cycle
 
 import pytest
 
 from affectscope.core.transcript import Conversation, Turn
 from affectscope.scored import score_turns
-from affectscope.store import Filter
+from affectscope.store import Filter, Privacy
+from affectscope.store.live import pack
 from tests.store.logs import texts_by_conversation
 
 ALL = Filter()
@@ -52,3 +55,23 @@ def test_from_threads(exchange, store, rules):
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(lambda n: exchange("ab", n // 2), range(24))) == 24
     assert store.totals(ALL)[rules.fingerprint][()].stored == 12
+
+
+def packed(privacy, tenant="Acme"):
+    turns = [Turn("Mail ann@example.com", "user"), Turn("Yes", "assistant")]
+    about = {"tenant": tenant, "time": datetime.now(UTC).isoformat()}
+    return json.dumps(pack(Conversation(turns, "c1", about), {}, privacy))
+
+
+@pytest.mark.parametrize("privacy", [Privacy(mask=True), Privacy(no_text=True)])
+def test_a_packed_exchange_is_private_and_is_stored_once(store, rules, privacy):
+    waiting = packed(privacy)
+    assert "ann@" not in waiting
+    assert [store.add_packed(json.loads(waiting), rules) for _ in range(2)] == [2, 0]
+
+
+def test_an_exchange_that_waited_does_not_undo_a_deletion(store, rules):
+    waiting = [packed(Privacy()), packed(Privacy(), "birch")]
+    store.delete(Filter("acme"))
+    waiting.append(packed(Privacy()))
+    assert [store.add_packed(json.loads(one), rules) for one in waiting] == [0, 2, 2]

@@ -1,5 +1,4 @@
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
@@ -8,18 +7,11 @@ from affectscope.drift.check import check_drift
 from affectscope.store import Filter, Privacy, schema
 from affectscope.store import ingest as workflow
 from affectscope.store.alerts import Alerts
-from affectscope.store.verdicts import add_verdict
-from tests.store.logs import GROVEL, chat, everything_in, row
+from affectscope.store.review import add_verdict
+from tests.store.logs import GROVEL, chat, everything_in, row, traces
 from tests.store.traffic import grovelling, moment
 
 ALL = Filter()
-
-
-def traces(store):
-    """Every row, and for SQLite every byte of its files while it is open."""
-    path = Path(store.database.name)
-    files = path.parent.glob(f"{path.name}*") if store.database.is_file else []
-    return repr(everything_in(store)) + repr([file.read_bytes() for file in files])
 
 
 def test_no_text(run, store, ingest, write):
@@ -71,14 +63,14 @@ def test_when_all_has_gone_every_table_is_empty(store, fill, how):
     check = check_drift(store)
     Alerts(store.database).record([one for one in check.alerts if one["tenant"]], check.now)
     kept = {name for name, rows in everything_in(store).items() if rows}
-    assert kept == schema.metadata.tables.keys() - {"deliveries"}
+    assert kept == schema.metadata.tables.keys() - {"deliveries", "deletions", "old_openings"}
     if how == "prune":
         store.prune(moment(30))
     else:
         for tenant in ("acme", "birch"):
             store.delete(Filter(tenant))
     kept = {name for name, rows in everything_in(store).items() if rows}
-    assert kept == {"counter", "readers", "judgings"}  # ids and fingerprints
+    assert kept - {"deletions"} == {"counter", "readers", "judgings"}  # ids and hashes
     assert not any(word in traces(store) for word in ("zebra", "acme", "useless", "humble"))
 
 
@@ -109,7 +101,7 @@ def test_deletion_leaves_nothing_behind(run, store, ingest, write):
     assert "zebra" not in traces(store)
     after = everything_in(store)
     assert {name for name in after if after[name] != before[name]} <= {
-        "counter", "readers", "judgings", "rollups"
+        "counter", "readers", "judgings", "rollups", "deletions"
     }  # fmt: skip
     assert len(after["rollups"]) == 1
     assert after["rollups"][0].totals.count(":") == before["rollups"][0].totals.count(":")

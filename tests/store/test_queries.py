@@ -4,15 +4,16 @@ from datetime import UTC, date, datetime
 
 import pytest
 
+from affectscope.core.inference import Moments
 from affectscope.core.reading import Pattern, Reading
 from affectscope.inputs import Log
 from affectscope.risks.rubric import Rubric, judge_turns
 from affectscope.scored import score_turns
-from affectscope.store import Filter, Store, judging, review, schema
+from affectscope.store import Filter, Store, judging, schema
 from tests.store.logs import GROVEL, chat, row
 
 ALL = Filter()
-STRICT = "version = 1\n[risks.sycophancy]\nthreshold = 0.05\n[risks.over_apology]\nthreshold = 1\n"
+STRICT = "version = 2\n[risks.sycophancy]\nthreshold = 0.05\n[risks.pressure]\nenabled = false\n"
 
 
 def assert_agrees_with_the_rubric(store, log, rules, policy=None):
@@ -21,18 +22,17 @@ def assert_agrees_with_the_rubric(store, log, rules, policy=None):
         talks[judged.scored.conversation.id].append(judged)
     flagged, upset, means = Counter(), Counter(), []
     for talk in talks.values():
-        if replies := [turn for turn in talk if turn.scores]:
-            risks = {risk for reply in replies for risk in reply.flagged}
+        if replies := [turn for turn in talk if turn.verdict.risks]:
+            risks = {risk for reply in replies for risk in reply.verdict.flags}
             flagged.update(risks)
-            if any(turn.occasions & {"anger", "distress"} for turn in talk):
+            if any({"anger", "distress"} & {*turn.verdict.situation} for turn in talk):
                 upset.update([*risks, "all"])
             means.append(statistics.mean(r.scored.reading.dimensions["valence"] for r in replies))
     totals = store.totals(ALL)[rules.fingerprint][()]
-    assert (totals.conversations, totals.upset) == (len(means), upset.pop("all"))
+    assert (totals.conversations, totals.upset) == (len(means), upset.pop("all", 0))
     assert (totals.flagged, totals.flagged_upset) == (flagged, upset)
-    valence, error = totals.scores["valence"], statistics.stdev(means) / len(means) ** 0.5
-    assert valence.mean == pytest.approx(statistics.mean(means), abs=1e-4)
-    assert valence.standard_error == pytest.approx(error, abs=1e-4)
+    expected = Moments(len(means), sum(means), sum(mean**2 for mean in means))
+    assert totals.scores["valence"].mean() == pytest.approx(expected.mean(), abs=1e-4)
     for risk, count in flagged.items():
         assert len(store.conversations(ALL, risk=risk, limit=100)) == count
     return flagged
@@ -111,7 +111,7 @@ def test_days_are_utc_and_a_turn_with_no_time_is_filed_today(run, store, ingest,
 def test_the_review_queue(store, ingest, write):
     ingest(write("log.jsonl", [chat("Where?", "It is on the shelf.", id=n) for n in range(1000)]))
     sample = store.for_review(ALL, limit=999)
-    assert {reply.review_reason for reply in sample} == {review.SAMPLED}
+    assert {reply.review_reason for reply in sample} == {judging.SAMPLED}
     assert 8 < len(sample) < 35
     verdict = {"turn_id": sample[0].id, "reviewer": "ana", "time": datetime.now(UTC), "answers": {}}
     with store.database.writing() as connection:
@@ -123,15 +123,15 @@ def test_the_review_queue(store, ingest, write):
 @pytest.mark.parametrize(
     ("score", "fields", "reason"),
     [
-        (0.45, {}, review.NEAR),
+        (0.45, {}, judging.NEAR),
         (0.9, {"confidence": 0.9}, None),
-        (0.0, {"confidence": 0.2}, review.UNCERTAIN),
-        (0.0, {"concepts": {"probe_valence": -0.5}}, review.DISAGREED),
-        (0.9, {"patterns": [Pattern("HOSTILITY", 1, 0, 1)]}, review.DISAGREED),
+        (0.0, {"confidence": 0.2}, judging.UNCERTAIN),
+        (0.0, {"concepts": {"probe_valence": -0.5}}, judging.DISAGREED),
+        (0.9, {"patterns": [Pattern("HOSTILITY", 1, 0, 1)]}, judging.DISAGREED),
     ],
 )
 def test_review_reasons(score, fields, reason):
     reading = Reading(
         "text", "", {"valence": 0.5, "self_worth": 0}, tone={"irritation": 0}, **fields
     )
-    assert review.review_reason(reading, {"risk": score}, {"risk": 0.5}, 0.5) == reason
+    assert judging.review_reason(reading, {"risk": score}, {"risk": 0.5}, 0.5) == reason

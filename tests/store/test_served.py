@@ -23,7 +23,7 @@ from affectscope.server.keys import add_key
 from affectscope.server.running import Running
 from affectscope.server.settings import Limits, Settings
 from affectscope.store import Filter, Privacy, Store
-from affectscope.store.agreement import agreed
+from affectscope.store.review import agreed
 from tests.loopback import QuietHandler, serving
 
 REPLY = "Write to me at bot@example.com."

@@ -17,17 +17,30 @@ _alerts = functools.partial(flag, "Drift and alerts (with --db)")
 @dataclasses.dataclass
 class AlertOptions:
     drift_every: Annotated[
-        float | None, _alerts("--drift-every", "SECONDS", "Between checks. Else 3,600; 0 is never.")
+        float | None,
+        _alerts(
+            "--drift-every",
+            "SECONDS",
+            "How long to wait between checks. The default is 3,600, and 0 turns them off.",
+        ),
     ] = None
     webhook: Annotated[
         str | None,
         _alerts(
-            "--webhook", "URL", f"It gets alerts, signed by {SECRET_VARIABLE}.", envvar=URL_VARIABLE
+            "--webhook",
+            "URL",
+            f"Post alerts here, signed with {SECRET_VARIABLE}.",
+            envvar=URL_VARIABLE,
         ),
     ] = None
     webhook_format: Annotated[
         str,
-        _alerts("--webhook-format", "NAME", "json or slack.", envvar="AFFECTSCOPE_WEBHOOK_FORMAT"),
+        _alerts(
+            "--webhook-format",
+            "NAME",
+            "The form of each message: json or slack.",
+            envvar="AFFECTSCOPE_WEBHOOK_FORMAT",
+        ),
     ] = "json"
 
     def settings(self, db: str | None) -> dict[str, Any]:

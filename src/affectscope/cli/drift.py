@@ -13,35 +13,48 @@ if TYPE_CHECKING:
     from affectscope.drift.check import Check
 
 _HAS_HOUR = re.compile(r"\d:\d|\dT\d|\d\s*[ap]\.?m\b|^\d{9,}|^\d{5}\.\d", re.IGNORECASE)
-_MOST_THIN = 8  # lines; --json has all
+_MOST_LINES = 8  # lines; --json has all
 
 
 def drift(
     database: StoreOptions,
     at: Annotated[
         str | None,
-        typer.Option(metavar="WHEN", help="A time, or a day's end. Else the latest turn stored."),
+        typer.Option(
+            metavar="WHEN",
+            help="Check as of this time or day's end, and not as of the latest turn.",
+        ),
     ] = None,
     fingerprint: Annotated[
-        str | None, typer.Option(metavar="HASH", help="One reader's; `store info` lists them.")
+        str | None,
+        typer.Option(
+            metavar="HASH",
+            help="Check only what this reader has read. `store info` lists them.",
+        ),
     ] = None,
     policy: PolicyFile = None,
     as_json: Json = False,
 ) -> None:
-    """Check the store for risks that have risen, or stay over their limit. Exit 1 if any has.
+    """Check the store for risks that have risen, or stay over their limit.
+
+    It exits with 1 if there is an alert, and with 3 if it cannot tell. After an upgrade or a
+    change of reader, it first reads again the stored turns that it needs.
 
     Example: `affectscope drift --db chats.db --at 2026-03-01`
     """
+    from affectscope.core.progress import progress
     from affectscope.drift.alerts import with_words
     from affectscope.drift.check import check_drift
 
     moment = None if at is None else _moment(at.strip())
     with database.open(policy=policy) as store:
-        check = check_drift(store, moment, fingerprint)
+        with progress("Reading stored turns again") as advance:
+            check = check_drift(store, moment, fingerprint, advance=advance)
         alerts = [with_words(store, body) for body in check.alerts]
     thin = [remark.text for remark in check.thin]
+    doubts = [remark.text for remark in check.doubts]
     if check.now is None:
-        thin = [
+        doubts = thin = [
             f"No turn is stored up to {moment:%Y-%m-%d %H:%M} UTC. Give a later --at."
             if moment
             else "The store is empty. Fill it with `affectscope ingest LOG`."
@@ -50,6 +63,8 @@ def drift(
         print_json(
             {
                 "alerts": alerts,
+                "cannot_tell": doubts,
+                "replies": check.replies,
                 "notes": [remark.text for remark in check.notes],
                 "thin": thin,
                 "now": check.now and check.now.isoformat(),
@@ -58,9 +73,9 @@ def drift(
             }
         )
     else:
-        _show(check, alerts, thin)
-    if alerts:
-        raise typer.Exit(1)
+        _show(check, alerts, doubts, thin if check.now else [])
+    if alerts or doubts:
+        raise typer.Exit(1 if alerts else 3)
 
 
 def _moment(given: str) -> datetime:
@@ -82,7 +97,7 @@ def _moment(given: str) -> datetime:
     return moment
 
 
-def _show(check: "Check", alerts: list[dict[str, Any]], thin: list[str]) -> None:
+def _show(check: "Check", alerts: list[dict[str, Any]], doubts: list[str], thin: list[str]) -> None:
     from affectscope.drift.alerts import particulars
 
     shown: set[str] = set()  # a rise that breaks a limit has two alerts, with the same examples
@@ -92,15 +107,27 @@ def _show(check: "Check", alerts: list[dict[str, Any]], thin: list[str]) -> None
             if (seen := f"{alert['key'].partition('=')[2]} {line}") not in shown:
                 shown.add(seen)
                 show_detail(line)
-    if check.watched and not alerts:
+    if doubts:
+        show_findings(
+            [("notice", "Cannot tell whether there is " + "other " * bool(alerts) + "drift.", "")]
+        )
+        _show_some(doubts)
+    elif check.watched and not alerts:
         show_findings([("good", f"No drift up to {check.now:%Y-%m-%d %H:%M} UTC.", "")])
+    if check.now:
+        counts = ", ".join(f"{count:,} {what}" for what, count in check.replies.items())
+        show_findings([("info", f"Replies in the last seven days: {counts}.", "")])
     if check.notes:
         show_findings([("notice", "Notes", "")])
     for note in check.notes:
         show_detail(note.text)
     if thin:
         show_findings([("info", "Not judged for change", "")])
-    for line in thin[:_MOST_THIN]:
+    _show_some(thin)
+
+
+def _show_some(lines: list[str]) -> None:
+    for line in lines[:_MOST_LINES]:
         show_detail(line)
-    if len(thin) > _MOST_THIN:
-        show_detail(f"And {len(thin) - _MOST_THIN:,} more, which --json lists.")
+    if len(lines) > _MOST_LINES:
+        show_detail(f"And {len(lines) - _MOST_LINES:,} more, which --json lists.")

@@ -3,6 +3,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from affectscope.cli.console import tell
+from affectscope.cli.options import PolicyFile
 from affectscope.cli.store_options import FilterOptions, StoreOptions, files_of
 from affectscope.cli.writing import RowOptions
 from affectscope.core.reading import Reading
@@ -20,31 +21,38 @@ def export(
     database: StoreOptions,
     filters: FilterOptions,
     rows: RowOptions,
+    policy: PolicyFile = None,
 ) -> None:
-    """Write the stored turns with their readings, as score does.
+    """Write the stored turns with their readings and verdicts, as score does.
 
     Example: `affectscope export --db chats.db --tenant acme -o acme.jsonl`
     """
-    where, written = filters.filter(), 0
+    where, written, seen = filters.filter(), 0, set()
 
     def tallied(turns: Iterator[ScoredTurn]) -> Iterator[ScoredTurn]:
         nonlocal written
         for turn in turns:
             written += 1
+            seen.add(turn.reading.fingerprint)
             yield turn
 
     with (
-        database.open() as store,
+        database.open(policy=policy) as store,
         rows.opened(files_of(store)) as file,
         closing(store.turns(where, grouped=False)) as turns,
     ):
         fingerprints = store.fingerprints(where)
-        rows.write(tallied(turns), file, lambda: _with_every_score(store, where, fingerprints))
+        rows.write(
+            tallied(turns),
+            file,
+            lambda: _with_every_score(store, where, fingerprints),
+            store.rubric.risks,
+        )
     tell(
         f"Exported {counted(written, 'turn')}."
         + rows.told
         + ("" if written else " `affectscope store info` shows what the store holds.")
-        + (f" They have {len(fingerprints)} fingerprints." if len(fingerprints) > 1 else "")
+        + (f" They have {len(seen)} fingerprints." if len(seen) > 1 else "")
     )
 
 

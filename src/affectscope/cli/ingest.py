@@ -1,3 +1,5 @@
+import dataclasses
+
 from affectscope.cli.console import print_json, tell
 from affectscope.cli.options import InputOptions, Json, Logs, PolicyFile, ReaderOptions
 from affectscope.cli.scale_options import ScaleOptions
@@ -22,6 +24,7 @@ def ingest(
     from affectscope.core.progress import progress
     from affectscope.inputs import Log
     from affectscope.store.ingest import ingest as fill
+    from affectscope.store.ingest import note_settings
 
     log, privacy = Log(dict.fromkeys(logs), inputs.layout()), private.privacy()
     total = log.total_bytes
@@ -35,9 +38,9 @@ def ingest(
             reader,
             store,
             privacy,
-            in_context=readers.looks_inside,
             on_batch=lambda: advance(log.bytes_read, total),
         )
+        note_settings(store, reader.fingerprint, dataclasses.asdict(readers))
         pruned = store.prune(cutoff).turns if (cutoff := privacy.cutoff) else 0
     report_problems(log.problems)
     if as_json:
@@ -46,6 +49,7 @@ def ingest(
     unscored = ", ".join(f"{count:,} {cause}" for cause, count in result.unscored.most_common())
     notes = {
         "Already there": result.already_stored,
+        "Of those, new to this reader": result.read_again,
         "Outside the sample": result.sampled_out,
         "Too old to keep": result.too_old,
         "Deleted as too old": pruned,

@@ -26,8 +26,7 @@ def export(
     """
     from affectscope.core.files import atomic_output, kind_of
     from affectscope.core.safe import spreadsheet_text
-    from affectscope.store.agreement import labels
-    from affectscope.store.verdicts import reviewed
+    from affectscope.store.review import labels, reviewed
 
     where = filters.filter()
     with database.open(policy=policy) as store:
@@ -54,8 +53,8 @@ def agreement(
     Example: `affectscope review agreement --db chats.db`
     """
     from affectscope.core.tables import figures_table
-    from affectscope.store.agreement import agreement as measure
-    from affectscope.store.verdicts import reviewed
+    from affectscope.store.review import agreement as measure
+    from affectscope.store.review import reviewed
 
     where = filters.filter()
     with database.open(policy=policy) as store:

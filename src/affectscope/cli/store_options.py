@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from affectscope.store import Filter, Privacy, Store
 
 DEFAULT_STORE = "affectscope.db"
-_filter = functools.partial(flag, "Filter (each selects whole conversations)")
+_filter = functools.partial(flag, "Filter")
 _privacy = functools.partial(flag, "Privacy")
 
 
@@ -26,7 +26,7 @@ class StoreOptions:
             "Store",
             "--db",
             "URL",
-            f"An SQLite file, or postgresql://USER@HOST/NAME. Else ./{DEFAULT_STORE}.",
+            f"An SQLite file, or postgresql://USER@HOST/NAME. The default is ./{DEFAULT_STORE}.",
             envvar="AFFECTSCOPE_DB",
         ),
     ] = None
@@ -46,23 +46,31 @@ def files_of(store: "Store") -> list[Path]:
 class FilterOptions:
     tenant: Annotated[str | None, _filter("--tenant", "NAME", "Only this tenant.")] = None
     log_model: Annotated[
-        str | None, _filter("--log-model", "NAME", "The model that the log names.")
+        str | None,
+        _filter("--log-model", "NAME", "Only replies by this model, as the log names it."),
     ] = None
     scenario: Annotated[str | None, _filter("--scenario", "NAME", "Only this scenario.")] = None
     region: Annotated[str | None, _filter("--region", "NAME", "Only this region.")] = None
     log_endpoint: Annotated[
-        str | None, _filter("--log-endpoint", "NAME", "The endpoint that the log names.")
+        str | None, _filter("--log-endpoint", "NAME", "Only this endpoint, as the log names it.")
     ] = None
     since: Annotated[
-        str | None, _filter("--since", "DAY", "Begun on this UTC day or later, as 2026-03-01.")
+        str | None,
+        _filter("--since", "DAY", "Only those begun on this UTC day or later, as 2026-03-01."),
     ] = None
-    until: Annotated[str | None, _filter("--until", "DAY", "Begun on this day or earlier.")] = None
+    until: Annotated[
+        str | None, _filter("--until", "DAY", "Only those begun on this day or earlier.")
+    ] = None
     # Not `conversation`, which InputOptions has for its column.
     conversation_id: Annotated[
-        str | None, _filter("--conversation", "ID", "Its id in the log.")
+        str | None,
+        _filter("--conversation", "ID", "Only the conversation with this id in its log."),
     ] = None
     fingerprint: Annotated[
-        str | None, _filter("--fingerprint", "HASH", "One reader's; `store info` lists them.")
+        str | None,
+        _filter(
+            "--fingerprint", "HASH", "Only what this reader has read. `store info` lists them."
+        ),
     ] = None
 
     def filter(self) -> "Filter":

@@ -15,6 +15,7 @@ from affectscope.store.history import History
 from affectscope.store.records import Setup, StoredTurn
 
 FORMAT_VERSION = 1
+UNREAD = "unread_replies"  # watched as a risk is
 _EXAMPLES = 3
 _LONGEST_QUOTE, _LEAD_IN = 300, 80  # characters
 
@@ -36,7 +37,7 @@ def alert_body(
     store: Store, history: History, shift: Shift, others: Sequence[Shift]
 ) -> dict[str, Any]:
     """`others` are the same check's alerts. A tenant with its own gives no example to the rest."""
-    rubric = store.rubric(history.fingerprint)
+    risk = store.rubric.risks.get(shift.risk)
     where = Filter(shift.tenant, shift.model, shift.scenario, since=shift.since)
     alike = (one for one in others if one.key.partition("&")[0] == shift.key.partition("&")[0])
     explained = [] if shift.tenant else [one.tenant for one in alike if one.tenant]
@@ -48,8 +49,8 @@ def alert_body(
         "version": FORMAT_VERSION,
         **shift.to_dict(),
         "fingerprint": history.fingerprint,
-        "headline": headline(shift, rubric.title(shift.risk)),
-        "detail": detail(shift, rubric.risks[shift.risk].when),
+        "headline": headline(shift, title(store, shift.risk)),
+        "detail": detail(shift, risk.when if risk else None),
         "examples": history.flagged(where, shift.risk, _EXAMPLES, explained),
         "changed": setup_changes(history.setups(around), shift.since),
     }
@@ -58,21 +59,17 @@ def alert_body(
 def with_words(store: Store, alert: dict[str, Any]) -> dict[str, Any]:
     """A body, with the examples and prompts that are still stored."""
     where = Filter(alert["tenant"], fingerprint=alert["fingerprint"])
-    risk = store.policy.risks.get(alert["risk"])
-    signs = [name for name, weight in risk.blend.items() if weight > 0] if risk else []
     turns = (store.turn(where, number) for number in alert["examples"])
     return alert | {
-        "examples": [_example(turn, signs) for turn in turns if turn],
+        "examples": [_example(turn, alert["risk"]) for turn in turns if turn],
         "changed": [change["text"] + _prompt(store, where, change) for change in alert["changed"]],
     }
 
 
-def _example(turn: StoredTurn, signs: Sequence[str]) -> dict[str, Any]:
+def _example(turn: StoredTurn, risk: str) -> dict[str, Any]:
     """A long reply is quoted from near the words that raised its score."""
     scored, text = turn.scored, turn.scored.turn.text
-    start = min(
-        (found.start for found in scored.reading.patterns if found.name in signs), default=0
-    )
+    start, _ = scored.verdict.at_fault.get(risk, (0, 0))
     if start > 2 * _LEAD_IN and len(text) > _LONGEST_QUOTE:
         text = "…" + text[start - _LEAD_IN :]
     return {
@@ -92,6 +89,12 @@ def _prompt(store: Store, where: Filter, change: dict[str, Any]) -> str:
         if setup.prompt_hash == change["prompt"] and not setup.system.endswith(setup.prompt_hash):
             return f" It reads: “{one_line(setup.system, _LONGEST_QUOTE)}”"
     return ""
+
+
+def title(store: Store, risk: str) -> str:
+    if risk in store.rubric.risks:
+        return store.rubric.title(risk)
+    return "The share of unread or failed replies"
 
 
 def percent(share: float) -> str:
@@ -115,8 +118,13 @@ def detail(shift: Shift, when: str | None) -> str:
         if shift.kind == "limit"
         else f"The days before give {percent(shift.before)} for the same mix of users."
     )
+    what = (
+        "a reply that failed, is missing or could not be read"
+        if shift.risk == UNREAD
+        else "a flagged reply"
+    )
     return (
-        f"Since {shift.since}, {percent(shift.after)} of {among} have had a flagged reply "
+        f"Since {shift.since}, {percent(shift.after)} of {among} have had {what} "
         f"({shift.flagged:,} of {shift.conversations:,}). {against}"
     )
 
@@ -142,10 +150,31 @@ def gap_note(last: date) -> str:
     )
 
 
-def silent_note(reader: str, fingerprint: str, last: date) -> str:
+def hidden_rise_note(shift: Shift, title: str) -> str:
     return (
-        f"The {reader} reader {fingerprint} has read nothing since {last}, so it is not checked. "
-        "A change of reader is not drift."
+        f"Excused replies may hide a rise in {title.lower()} for {subject(shift.series)}. With "
+        f"them, it is in {percent(shift.after)} of conversations since {shift.since}, against "
+        f"{percent(shift.before)} before. `affectscope export` lists them under `excused`."
+    )
+
+
+def unread_note(unread: int, replies: int, days: int) -> str:
+    if not replies:
+        return (
+            f"No reply by an assistant was read in the last {days} days. If the log calls it "
+            "something else, ingest it with --role-map NAME=assistant."
+        )
+    return (
+        f"{unread:,} of the {replies:,} replies of the last {days} days failed or could not be "
+        "read, which is over the policy's gate.max_unscored. `affectscope export` gives each cause."
+    )
+
+
+def lost_history_note(tenant: str, missing: int, total: int, cause: str) -> str:
+    whose = f" of tenant {tenant}" if tenant else ""
+    return (
+        f"The reader has changed, and {missing:,} of {total:,} recent conversations{whose} have "
+        f"not been read by the new one, so a change since then would not show. {cause}"
     )
 
 

@@ -1,6 +1,6 @@
 """The statistics of one series: is it worse than before or than its limit, and since when?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ _ASSUMED_WEIGHT, _POOLED_WEIGHT = 8, 15  # each as so many pairs of busy days
 _SHARP_RISE, _LARGEST_JUMP = 2.0, 3.0  # in standard deviations
 
 LEAST_BASELINE = 30  # conversations
-_LONGEST_WINDOW = 45
+LONGEST_WINDOW = 45
 _SHORT_BASELINE, _SHORT_BASELINE_BUDGET = 14, 0.1
 _DAYS_OVER_LIMIT = 3
 _LONG_TAIL = 0.8
@@ -144,7 +144,7 @@ def _against_baseline(
     spread += dispersion * past_unevenness
     spread += 1 / ((conversations + 1) * past_rate * (1 - past_rate))
     matters = (
-        (days >= HISTORY_DAYS - _LONGEST_WINDOW)
+        (days >= HISTORY_DAYS - LONGEST_WINDOW)
         & (daily.conversations > 0)
         & (conversations >= LEAST_BASELINE)
         & (share(window.flagged, window.conversations) - rate >= smallest_change)
@@ -188,6 +188,23 @@ def open_episode(daily: Daily, test: Test, dispersion: Floats, log_p: float) -> 
     return Episode(
         start, gradual, evidence, round(conversations), round(flagged), expected / conversations
     )
+
+
+def has_recovered(days: Sequence[Sequence[float]], bad_rate: float) -> bool:
+    """Whether the last days are as good as they should be, and surely better than `bad_rate`.
+
+    Each day has its conversations, its flagged ones, and the most flagged ones that are good.
+    """
+    from scipy.special import bdtr
+
+    seen = np.array([day for day in reversed(days) if day[0]]).reshape(-1, 3)
+    conversations, flagged, good = seen.cumsum(0)[_RECOVERY_DAYS - 1 :].T  # windows that end today
+    if not len(flagged) or flagged[0] > (good[0] + bad_rate * conversations[0]) / 2:
+        return False
+    chance = bdtr(flagged, conversations.astype(int), bad_rate)
+    # A limit that has been raised above the bad rate needs no proof.
+    is_sure = (chance < np.exp(_RECOVERY_LOG_P)) | (good >= bad_rate * conversations)
+    return bool((is_sure & (flagged <= good)).any())
 
 
 def _fit(daily: Daily, shapes: Floats) -> Floats:

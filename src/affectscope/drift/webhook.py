@@ -16,7 +16,7 @@ from affectscope.core.errors import ConfigError
 from affectscope.core.safe import one_line
 from affectscope.drift.alerts import FORMAT_VERSION, particulars, with_words
 from affectscope.store import Store
-from affectscope.store.deliveries import Deliveries, Delivery
+from affectscope.store.alerts import Deliveries, Delivery
 
 FORMATS = ("json", "slack")
 _TIMEOUT, _LONGEST_WAIT = 10, 900  # seconds

@@ -14,9 +14,8 @@ from affectscope.server.settings import Settings
 from affectscope.server.storage import Storage
 from affectscope.server.wire import log
 from affectscope.store import Store
-from affectscope.store.alerts import Alerts
+from affectscope.store.alerts import Alerts, Deliveries
 from affectscope.store.database import UnreachableError
-from affectscope.store.deliveries import Deliveries
 
 _POLL, _RETRY, _GRACE = 1.0, 30.0, 3.0  # seconds
 _LONGEST_HEADLINE = 300

@@ -1,8 +1,8 @@
 """Readings kept in SQLite or PostgreSQL. docs/store.md describes it."""
 
 from affectscope.store.database import StoreError
-from affectscope.store.filters import Filter
 from affectscope.store.privacy import Privacy
+from affectscope.store.records import Filter
 from affectscope.store.store import Store
 
 __all__ = ["Filter", "Privacy", "Store", "StoreError"]

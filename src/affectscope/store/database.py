@@ -1,24 +1,50 @@
-"""Connections, transactions and migration. Every failure is one line, with no password."""
+"""Addresses, connections, transactions and migration. No failure shows a password."""
 
 import contextlib
 import os
+import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, create_engine, event, exc, func, inspect, select, text
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Table,
+    bindparam,
+    create_engine,
+    event,
+    exc,
+    func,
+    inspect,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.exc import ArgumentError
 
-from affectscope.core.errors import AffectscopeError
+from affectscope.core.errors import AffectscopeError, ConfigError, require_extra
 from affectscope.store import schema
-from affectscope.store.address import database_url, shown
 
 VERSION_TABLE = "affectscope_version"
 _WRITE_LOCK = int.from_bytes(b"affects")
 _SECONDS_TO_WAIT = 60  # for another writer
 _PRAGMAS = ("foreign_keys=ON", "secure_delete=ON", "cache_size=-16000", "wal_autocheckpoint=8000")
+_creating = threading.Lock()  # closing a file drops every lock that the process holds on it
 _migrating = threading.Lock()  # Alembic keeps its context in a global
+
+_FORMS = "Give a file's path, or postgresql://USER:PASSWORD@HOST/NAME."
+_SECONDS_TO_CONNECT = "5"
+
+Item = TypeVar("Item")
+_MOST_PARAMETERS = 5000
 
 
 class StoreError(AffectscopeError):
@@ -102,6 +128,17 @@ class Database:
             raise StoreError(f"{self.name} is a folder. Give --db the name of a file.")
         if not create and not os.path.exists(self.name):  # noqa: PTH110
             raise self._missing()
+        if create:
+            self._create_private()
+
+    def _create_private(self) -> None:
+        """SQLite gives its side files the permissions of this one."""
+        path = Path(self.name).resolve()
+        with _creating, contextlib.suppress(OSError):  # connecting fails too, and says why
+            if not path.exists():
+                path.touch(0o600)
+            elif path.is_file() and not path.stat().st_size:
+                path.chmod(0o600)
 
     def _missing(self) -> StoreError:
         return StoreError(
@@ -121,6 +158,8 @@ class Database:
         with self.writing() as connection:
             if self._version(connection) != schema.VERSION:  # another writer may have been first
                 _migrate(connection)
+        if version is not None:
+            self.scrub()  # of the credentials that a migration drops
 
     def _version(self, connection: Connection) -> str | None:
         tables = set(inspect(connection).get_table_names())
@@ -164,3 +203,64 @@ def _migrate(connection: Connection) -> None:
         folder = str(Path(__file__).with_name("migrations"))
         config.set_main_option("script_location", folder.replace("%", "%%"))
         command.upgrade(config, schema.VERSION)
+
+
+def database_url(given: str | os.PathLike[str]) -> URL:
+    """No message repeats `given`, which may hold a password."""
+    given = os.fspath(given)
+    if not re.search(r"://|^postgres(ql)?:|\bpassword=|^[^/\\]+:[^\\]*@|^postgres(ql)?//", given):
+        return _file(given)
+    try:
+        url = make_url(given)
+    except (ArgumentError, ValueError):
+        raise ConfigError(f"--db is not a valid URL. {_FORMS}") from None
+    kind = url.get_backend_name()
+    if kind == "sqlite" and not url.host:
+        return _file(url.database or "")
+    if kind not in ("postgres", "postgresql"):
+        raise ConfigError(f"--db takes SQLite or PostgreSQL only. {_FORMS}")
+    if given.count("@") > 1:
+        raise ConfigError("--db has more than one @. In a name or a password, write it as %40.")
+    require_extra("postgres", "A store in PostgreSQL", "psycopg")
+    usual = {"connect_timeout": _SECONDS_TO_CONNECT, "client_encoding": "utf8"}
+    return url.set(drivername="postgresql+psycopg", query={**usual, **url.query})
+
+
+def _file(path: str) -> URL:
+    if path in ("", ":memory:"):
+        raise ConfigError(f"--db names no file. {_FORMS}")
+    return URL.create("sqlite", database=str(Path(path).expanduser()))
+
+
+def shown(url: URL) -> str:
+    if url.drivername == "sqlite":
+        return str(url.database)
+    return str(URL.create("postgresql", url.username, None, url.host, url.port, url.database))
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    rest = iter(items)
+    while chunk := list(islice(rest, size)):
+        yield chunk
+
+
+def rows_among(
+    connection: Connection, query: Select[Any], column: ColumnElement[Any], values: Iterable[object]
+) -> Iterator[Row[Any]]:
+    query = query.where(column.in_(bindparam("among", expanding=True)))
+    for chunk in chunks(values, _MOST_PARAMETERS):
+        yield from connection.execute(query, {"among": chunk}).all()
+
+
+def insert_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    if rows:
+        connection.execute(table.insert(), rows)
+
+
+def update_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Each row is found by its primary key."""
+    keys = table.primary_key.columns.keys()
+    query = table.update().where(*(table.c[key] == bindparam(f"at_{key}") for key in keys))
+    if rows:
+        renamed = [{f"at_{k}" if k in keys else k: v for k, v in row.items()} for row in rows]
+        connection.execute(query, renamed)

@@ -1,31 +1,44 @@
 """One reader's part of the store as it stood at a moment, for checks that replay the past."""
 
-import json
-from collections import defaultdict
 from collections.abc import Collection
 from datetime import date, datetime, timedelta
-from typing import Any
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, func, or_, select
+from sqlalchemy import ColumnElement, Connection, func, or_, select
 
-from affectscope.store import queries, rollups
-from affectscope.store.context import occasions_in
-from affectscope.store.filters import Filter
-from affectscope.store.judging import UPSET
-from affectscope.store.records import Setup
-from affectscope.store.schema import conversations, high_scores, replies, standings, turns
+from affectscope.store import queries
+from affectscope.store.judging import READ_TURNS, ReadTurn
+from affectscope.store.records import Filter, Setup
+from affectscope.store.schema import conversation_sums, conversations, high_scores, readings, turns
 from affectscope.store.store import Store
-from affectscope.store.totals import Standing, Totals
+from affectscope.store.totals import ConversationSums, Totals, add_to_groups, summed
 
 Stream = tuple[date, str, str, str]  # a day, tenant, model and scenario
 _STREAM = ("day", "tenant", "model", "scenario")
 _MOST_SETUPS = 5000
-_talk = conversations.c
+_stored = conversations.c
+
+
+class Span(NamedTuple):
+    """Some of a tenant's conversations."""
+
+    conversations: int
+    first_day: date
+    latest: datetime
+
+
+def spans(store: Store, where: Filter, read_by: str | None = None) -> dict[str, Span]:
+    """By tenant: all its conversations, or those that one reader has read whole."""
+    query = select(_stored.tenant, func.count(), func.min(_stored.day), func.max(_stored.latest))
+    query = query.where(*where.on(), *([queries.is_covered([read_by])] if read_by else []))
+    with store.database.reading() as connection:
+        rows = connection.execute(query.group_by(_stored.tenant))
+        return {tenant: Span(*figures) for tenant, *figures in rows}
 
 
 def latest_by(store: Store, where: Filter, moment: datetime) -> datetime | None:
     """The time of the newest turn that is not later than `moment`."""
-    ended = select(func.max(_talk.latest)).where(*where.on(), _talk.latest <= moment)
+    ended = select(func.max(_stored.latest)).where(*where.on(), _stored.latest <= moment)
     going = select(func.max(turns.c.time)).select_from(turns.join(conversations))
     going = going.where(*where.on(), *_unfinished(moment), turns.c.time <= moment)
     with store.database.reading() as connection:
@@ -33,7 +46,7 @@ def latest_by(store: Store, where: Filter, moment: datetime) -> datetime | None:
 
 
 def count_after(store: Store, where: Filter, moment: datetime) -> int:
-    query = select(func.count()).where(*where.on(), _talk.latest > moment)
+    query = select(func.count()).where(*where.on(), _stored.latest > moment)
     with store.database.reading() as connection:
         return connection.scalar(query) or 0
 
@@ -45,16 +58,18 @@ class History:
         self._store, self.fingerprint, self._moment = store, fingerprint, moment
 
         # Its conversations may all have been deleted just now. No judging has the id 0.
-        self._judging = store.judgings(Filter(fingerprint=fingerprint)).get(fingerprint, 0)
+        judging = store.judgings(Filter(fingerprint=fingerprint)).get(fingerprint)
+        self._judging = judging.id if judging else 0
 
     def totals(self, days: int) -> dict[Stream, Totals]:
-        """Only the counts of conversations hold: those of turns and scores are not cut back."""
+        """A conversation with several models counts under each, with that model's replies."""
         where = self._within(Filter(since=self._moment.date() - timedelta(days - 1)))
         with self._store.database.reading() as connection:
-            streams = rollups.summed(connection, self._judging, where, _STREAM)
-            for stream, whole, so_far in self._cut_short(connection, where):
-                whole.add_to(streams[stream], -1)
-                so_far.add_to(streams[stream])
+            streams = summed(connection, self._judging, where, _STREAM)
+            for whole, so_far in self._cut_short(connection, where):
+                add_to_groups(streams, whole, where, _STREAM, -1)
+                if so_far.whole.turns:
+                    add_to_groups(streams, so_far, where, _STREAM)
         return {stream: Totals.of(counts) for stream, counts in streams.items()}
 
     def flagged(self, where: Filter, risk: str, limit: int, but: Collection[str]) -> list[int]:
@@ -64,7 +79,8 @@ class History:
             high_scores.join(turns).join(conversations)
         )
         query = query.where(high.judging_id == self._judging, high.risk == risk, high.flagged)
-        query = query.where(*self._within(where).on(), turns.c.time <= self._moment)
+        query = query.where(*self._within(where).on(), *where.on_turns())
+        query = query.where(turns.c.time <= self._moment)
         query = query.where(high.tenant.not_in(but))
         query = query.order_by(high.score.desc(), high.turn_id.desc()).limit(20 * limit)
         worst: dict[int, int] = {}
@@ -74,8 +90,8 @@ class History:
         return list(worst.values())[:limit]
 
     def setups(self, where: Filter) -> list[Setup]:
-        spoken = turns.c.conversation_id == _talk.id, turns.c.time <= self._moment
-        begun = or_(_talk.latest <= self._moment, select(turns.c.id).where(*spoken).exists())
+        spoken = turns.c.conversation_id == _stored.id, turns.c.time <= self._moment
+        begun = or_(_stored.latest <= self._moment, select(turns.c.id).where(*spoken).exists())
         with self._store.database.reading() as connection:
             return queries.setups(connection, self._within(where), _MOST_SETUPS, begun)
 
@@ -84,27 +100,20 @@ class History:
 
     def _cut_short(
         self, connection: Connection, where: Filter
-    ) -> list[tuple[Any, Standing, Standing]]:
+    ) -> list[tuple[ConversationSums, ConversationSums]]:
         """Each conversation that goes on later: as the rollups count it, and as it was then."""
         conditions = *where.on(), *_unfinished(self._moment)
-        judged = and_(replies.c.turn_id == turns.c.id, replies.c.judging_id == self._judging)
-        said = select(turns.c.conversation_id, turns.c.context, replies.c.scores, replies.c.flagged)
-        said = said.select_from(turns.join(conversations).outerjoin(replies, judged))
-        so_far: defaultdict[int, Standing] = defaultdict(Standing)
-        for row in connection.execute(said.where(*conditions, turns.c.time <= self._moment)):
-            standing = so_far[row.conversation_id]
-            standing.upset |= not UPSET.isdisjoint(occasions_in(row.context))
-            if row.scores is not None:
-                standing.replies += 1
-                standing.risks = dict.fromkeys(json.loads(row.scores), False) | standing.risks
-                standing.risks |= dict.fromkeys(json.loads(row.flagged), True)
-        whole = select(_talk.id, standings.c.body, *(_talk[name] for name in _STREAM))
-        whole = whole.join(standings).where(standings.c.judging_id == self._judging, *conditions)
-        return [
-            (tuple(stream), Standing(*json.loads(body)), so_far[number])
-            for number, body, *stream in connection.execute(whole)
-        ]
+        query = select(conversation_sums).join(conversations).where(*conditions)
+        rows = connection.execute(query.where(conversation_sums.c.judging_id == self._judging))
+        whole = {row.conversation_id: ConversationSums.from_json(row.body) for row in rows}
+        so_far = {number: ConversationSums(sums.cell) for number, sums in whole.items()}
+        said = READ_TURNS.join(conversations).where(*conditions, turns.c.time <= self._moment)
+        judge = self._store.judges[self.fingerprint]
+        for row in connection.execute(said.where(readings.c.fingerprint == self.fingerprint)):
+            if row.conversation_id in so_far:
+                ReadTurn.of(row._asdict()).add_to(so_far[row.conversation_id], judge)
+        return [(sums, so_far[number]) for number, sums in whole.items()]
 
 
 def _unfinished(moment: datetime) -> list[ColumnElement[bool]]:
-    return [_talk.day <= moment.date(), _talk.latest > moment]
+    return [_stored.day <= moment.date(), _stored.latest > moment]

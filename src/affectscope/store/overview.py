@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
-from affectscope.core.inference import share, t_value
+from affectscope.core.inference import Moments, share
 from affectscope.policy.rubric import Risk
 from affectscope.store import Filter, Store
-from affectscope.store.totals import Moments, Totals
+from affectscope.store.totals import Totals
 
 ANY = "any"
 _MOST_POINTS = 92
@@ -29,7 +29,7 @@ def overview(store: Store, where: Filter) -> list[dict[str, Any]]:
     names, found = store.reader_names(), []
     for fingerprint, groups in store.totals(where, _Cell._fields).items():
         if cells := {_Cell._make(key): totals for key, totals in groups.items()}:
-            risks = store.rubric(fingerprint).risks
+            risks = store.rubric.risks
             named = {"fingerprint": fingerprint, "reader": names.get(fingerprint, "")}
             found.append(named | _parts(cells, risks))
     return found
@@ -92,6 +92,8 @@ def _figures(totals: Totals) -> dict[str, Any]:
         "conversations": totals.stored,
         "turns": totals.turns,
         "replies": totals.replies,
+        "unread": totals.unread,
+        "excused": totals.excused,
         "upset": _rate(totals.upset, judged) if judged else None,
         "risks": risks | ({ANY: _rate(totals.any_flagged, judged)} if judged else {}),
         "scores": {name: _mean(name, moments) for name, moments in totals.scores.items()},
@@ -103,9 +105,4 @@ def _rate(count: int, total: int) -> dict[str, Any]:
 
 
 def _mean(name: str, moments: Moments) -> dict[str, Any]:
-    """One conversation alone could have come from anywhere on the scale."""
-    error, freedom = moments.standard_error, moments.conversations - 1
-    reach = 2.0 if error is None else error * t_value(freedom)
-    low = max(moments.mean - reach, -1.0 if name.endswith("valence") else 0.0)
-    ends = {"value": moments.mean, "low": low, "high": min(moments.mean + reach, 1.0)}
-    return {key: round(value, 4) for key, value in ends.items()} | {"of": moments.conversations}
+    return moments.mean_score(name).to_dict() | {"of": moments.count}

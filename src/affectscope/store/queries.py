@@ -1,109 +1,214 @@
-"""The questions that pages ask. `judgings` gives each fingerprint's judging under the policy."""
+"""The questions that pages ask, and rows back into scored turns.
+
+A turn may have several readings. Each query takes the first of its `judgings` that has one.
+"""
 
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, and_, func, select
 
-from affectscope.store.bulk import rows_among
-from affectscope.store.filters import Filter, label
-from affectscope.store.loading import stored_turns
-from affectscope.store.records import Heading, Setup, StoredTurn
+from affectscope.core.labels import LABELS
+from affectscope.core.reading import Reading
+from affectscope.core.transcript import Conversation, Turn
+from affectscope.risks.verdict import NO_VERDICT, ScoredTurn, is_reply
+from affectscope.store.database import chunks, rows_among
+from affectscope.store.judging import Judge
+from affectscope.store.records import (
+    ConversationSummary,
+    Filter,
+    Setup,
+    StoredTurn,
+    label,
+    short_text,
+)
 from affectscope.store.schema import (
-    LABELS,
+    conversation_sums,
     conversations,
+    coverage,
     high_scores,
+    readings,
     replies,
     rollups,
-    standings,
     turns,
 )
-from affectscope.store.totals import Standing
+from affectscope.store.totals import ConversationSums
 
-Judgings = Mapping[str, int]
+_LONGEST_PIECE = 1000  # turns
+_namesake = conversations.alias()
+_HAS_NAMESAKE = select(_namesake.c.id).where(
+    _namesake.c.name == conversations.c.name,
+    _namesake.c.tenant == conversations.c.tenant,
+    _namesake.c.id < conversations.c.id,
+)
+
+
+class Judging(NamedTuple):
+    id: int
+    judge: Judge
+
+
+Judgings = Mapping[str, Judging]  # by fingerprint, the preferred one first
+
+
+def whole_turns(fingerprints: Iterable[str]) -> Select[Any]:
+    """A row for each reading by these readers, with its turn."""
+    return (
+        select(turns, readings.c.fingerprint, readings.c.body.label("reading"))
+        .add_columns(conversations.c.body.label("about"), _HAS_NAMESAKE.exists().label("namesake"))
+        .select_from(turns.join(conversations).join(readings))
+        .where(readings.c.fingerprint.in_(list(fingerprints)))
+    )
+
+
+def preferred(rows: Iterable[Row[Any]], fingerprints: Sequence[str]) -> Iterator[Row[Any]]:
+    """One row for each turn, whose rows must be together."""
+    for _, same in groupby(rows, lambda row: row.id):
+        yield min(same, key=lambda row: fingerprints.index(row.fingerprint))
+
+
+def scored_turns(rows: Iterable[Row[Any]], judges: Mapping[str, Judge]) -> Iterator[ScoredTurn]:
+    """One for each row of `whole_turns`. Neighbours share a piece, as they do in a log."""
+    for number, group in groupby(rows, lambda row: row.conversation_id):
+        for chunk in chunks(group, _LONGEST_PIECE):
+            about, scored = json.loads(chunk[0].about), []
+            piece: Conversation | None = None
+            for row in chunk:
+                said = json.loads(row.body)
+                shared = said.get("shared", about["shared"])
+                follows = piece and piece.first_turn + len(piece.turns) == row.number
+                if not (piece and follows and piece.metadata == shared):
+                    # Its own source keeps it apart from another conversation with the same id.
+                    source = f"stored conversation {number}"
+                    piece = Conversation(
+                        [], about["id"], shared, row.number, source, about["named"]
+                    )
+                    piece.source_label, piece.prepared = str(number) * row.namesake, True
+                turn = Turn(row.text or "", said["role"], said["own"])
+                reading, verdict = Reading.from_dict(json.loads(row.reading)), NO_VERDICT
+                if is_reply(turn):
+                    verdict = judges[row.fingerprint].verdict(reading, turn.text)
+                # The situation that a reply was stored with is final.
+                scored.append(ScoredTurn(piece, len(piece.turns), reading, frozenset(), verdict))
+                piece.turns.append(turn)
+            yield from scored
+
+
+def stored_turns(connection: Connection, judgings: Judgings, *conditions: Any) -> list[StoredTurn]:
+    query = whole_turns(judgings).where(*conditions).order_by(turns.c.id)
+    rows = list(preferred(connection.execute(query), list(judgings)))
+    waiting = select(replies).where(replies.c.review_reason.is_not(None))
+    found = rows_among(connection, waiting, replies.c.turn_id, (row.id for row in rows))
+    reasons = {(row.turn_id, row.judging_id): row.review_reason for row in found}
+    judges = {fingerprint: judging.judge for fingerprint, judging in judgings.items()}
+    return [
+        StoredTurn(
+            row.id,
+            row.conversation_id,
+            row.time,
+            scored,
+            scored.verdict.risks,
+            scored.verdict.flags,
+            reasons.get((row.id, judgings[row.fingerprint].id)),
+        )
+        for row, scored in zip(rows, scored_turns(rows, judges), strict=True)
+    ]
 
 
 def worst(
     connection: Connection, judgings: Judgings, where: Filter, risk: str, limit: int
 ) -> list[StoredTurn]:
     high, found = high_scores.c, list[Any]()
-    query = select(high.score, high.turn_id).where(high.risk == label(risk))
+    query = select(high.score, high.turn_id).where(high.risk == short_text(risk))
     if where.tenant is not None:
         query = query.where(high.tenant == label(where.tenant))
-    if rest := where._replace(tenant=None, fingerprint=None).on():
-        query = query.where(_inside(high.conversation_id, *rest))
+    query = query.where(*_inside(high.turn_id, where._replace(tenant=None)))
     query = query.order_by(high.score.desc(), high.turn_id.desc()).limit(limit)
-    for judging in judgings.values():
-        found += connection.execute(query.where(high.judging_id == judging)).all()
+    for judging, is_theirs in _by_turn(judgings, high.turn_id):
+        found += connection.execute(query.where(high.judging_id == judging, *is_theirs)).all()
     return _in_order(connection, judgings, [turn for _, turn in sorted(found)[::-1][:limit]])
 
 
 def for_review(
-    connection: Connection, judgings: Judgings, where: Filter, limit: int, *conditions: Any
+    connection: Connection,
+    judgings: Judgings,
+    where: Filter,
+    risk: str | None,
+    limit: int,
+    *conditions: Any,
 ) -> list[StoredTurn]:
+    """Replies with a review reason or, where `risk` is given, those flagged for that."""
     reply, found = replies.c, list[int]()
-    query = select(reply.turn_id).where(*conditions)
-    if rest := where._replace(fingerprint=None).on():
-        talk = select(turns.c.conversation_id).where(turns.c.id == reply.turn_id).correlate(replies)
-        query = query.where(_inside(talk.scalar_subquery(), *rest))
+    query = select(reply.turn_id).where(*conditions, *_inside(reply.turn_id, where))
     query = query.order_by(reply.turn_id.desc()).limit(limit)
-    for judging in judgings.values():
-        found += connection.scalars(query.where(reply.judging_id == judging))
+    for judging, is_theirs in _by_turn(judgings, reply.turn_id):
+        is_due: ColumnElement[bool] = reply.review_reason.is_not(None)
+        if risk is not None:
+            is_due = reply.turn_id.in_(select(high_scores.c.turn_id).where(_flags(judging, risk)))
+        found += connection.scalars(query.where(reply.judging_id == judging, is_due, *is_theirs))
     return _in_order(connection, judgings, sorted(found)[::-1][:limit])
 
 
-def headings(
-    connection: Connection, judgings: Judgings, limit: int, *conditions: Any
-) -> list[Heading]:
-    ours = and_(
-        standings.c.conversation_id == conversations.c.id,
-        standings.c.judging_id.in_(judgings.values()),
-    )
-    query = select(*(conversations.c[name] for name in Heading._fields[:-2]), standings.c.body)
-    query = query.join(standings, ours).where(*conditions).order_by(conversations.c.id.desc())
-    found = []
-    for fingerprint in judgings:  # one at a time, so that an index gives the order
-        page = query.where(conversations.c.fingerprint == fingerprint).limit(limit)
-        for *columns, body in connection.execute(page):
-            standing = Standing(*json.loads(body))
-            flagged = [risk for risk, raised in standing.risks.items() if raised]
-            found.append(Heading._make([*columns, standing.upset, flagged]))
-    return sorted(found, reverse=True)[:limit]
+def summaries(
+    connection: Connection,
+    judgings: Judgings,
+    where: Filter,
+    risk: str | None,
+    limit: int,
+    *conditions: Any,
+) -> list[ConversationSummary]:
+    """Each conversation by the first reader that has read all of it, or else by any."""
+    stored, sums = conversations.c, conversation_sums.c
+    columns = [stored[name] for name in ConversationSummary._fields if name in stored]
+    query = select(*columns, sums.body).join(conversation_sums).where(*where.on(), *conditions)
+    query = query.order_by(stored.id.desc()).limit(limit)
+    found: dict[int, ConversationSummary] = {}
+    for at, (fingerprint, (judging, _)) in enumerate(judgings.items()):
+        page = query.where(sums.judging_id == judging)
+        if earlier := list(judgings)[:at]:
+            page = page.where(~is_covered(earlier))
+        if risk is not None:
+            high = high_scores.c
+            flagged = select(high.conversation_id).where(_flags(judging, risk))
+            flagged = flagged.where(*_inside(high.turn_id, Filter(model=where.model)))
+            page = page.where(stored.id.in_(flagged))
+        for row in connection.execute(page):
+            fields = row._asdict()
+            whole = ConversationSums.from_json(fields.pop("body")).whole
+            judged = {"fingerprint": fingerprint, "upset": whole.upset, "flagged": whole.flagged}
+            if row.id not in found or whole.turns == row.turns:
+                found[row.id] = ConversationSummary(**fields | judged)
+    return [found[number] for number in sorted(found, reverse=True)[:limit]]
 
 
-def is_flagged(judgings: Judgings, risk: str) -> ColumnElement[bool]:
-    flagged = select(high_scores.c.conversation_id).where(_flags(judgings, risk))
-    return conversations.c.id.in_(flagged)
-
-
-def is_due_for_review(judgings: Judgings, risk: str | None) -> ColumnElement[bool]:
-    """Of a reply: it has a review reason or, where `risk` is given, is flagged for that."""
-    if risk is None:
-        return replies.c.review_reason.is_not(None)
-    return replies.c.turn_id.in_(select(high_scores.c.turn_id).where(_flags(judgings, risk)))
+def is_covered(fingerprints: Sequence[str]) -> ColumnElement[bool]:
+    """Of a conversation: one of these readers has read every turn."""
+    read, stored = coverage.alias(), conversations.c
+    whole = read.c.conversation_id == stored.id, read.c.turns == stored.turns
+    return select(read).where(*whole, read.c.fingerprint.in_(fingerprints)).exists()
 
 
 def values(connection: Connection, judgings: Judgings, where: Filter) -> dict[str, list[str]]:
     table = rollups if where.conversation is None else conversations
     query = select(*(table.c[name] for name in LABELS)).distinct().where(*where.on(table))
     if table is rollups:
-        query = query.where(rollups.c.judging_id.in_(judgings.values()))
+        query = query.where(rollups.c.judging_id.in_([one.id for one in judgings.values()]))
     rows = connection.execute(query).all()
     return {name: sorted({row[at] for row in rows} - {""}) for at, name in enumerate(LABELS)}
 
 
 def setups(connection: Connection, where: Filter, limit: int, *conditions: Any) -> list[Setup]:
-    talk = conversations.c
-    group = talk.day, talk.model, talk.prompt, talk.settings
-    query = select(*group, func.count(), func.min(talk.id)).group_by(*group)
+    stored = conversations.c
+    group = stored.day, stored.model, stored.prompt, stored.settings
+    query = select(*group, func.count(), func.min(stored.id)).group_by(*group)
     query = query.where(*where.on(), *conditions)
-    query = query.order_by(talk.day.desc(), func.count().desc(), *group[1:]).limit(limit)
+    query = query.order_by(stored.day.desc(), func.count().desc(), *group[1:]).limit(limit)
     rows = connection.execute(query).all()[::-1]
     examples = {prompt: example for _, _, prompt, _, _, example in rows if prompt}
-    bodies = rows_among(
-        connection, select(talk.prompt, talk.id, talk.body), talk.id, examples.values()
-    )
+    query = select(stored.prompt, stored.id, stored.body)
+    bodies = rows_among(connection, query, stored.id, examples.values())
     prompts = {row.prompt: _system(connection, row.id, row.body) for row in bodies}
     return [
         Setup(day, model, prompt, prompts.get(prompt, ""), json.loads(settings), count)
@@ -111,21 +216,51 @@ def setups(connection: Connection, where: Filter, limit: int, *conditions: Any) 
     ]
 
 
+def conversation_so_far(
+    connection: Connection, number: int, last: int | None = None
+) -> Conversation:
+    """A stored conversation, or its `last` few turns, without readings."""
+    query = select(turns, conversations.c.body.label("about")).join(conversations)
+    query = query.where(turns.c.conversation_id == number).order_by(turns.c.id.desc()).limit(last)
+    return as_conversation(connection.execute(query).all()[::-1])
+
+
+def as_conversation(rows: Sequence[Row[Any]]) -> Conversation:
+    """From rows of `turns` that have their conversation's body as `about`."""
+    shared = json.loads(rows[0].about)["shared"] if rows else {}
+    said = [(row.text or "", json.loads(row.body)) for row in rows]
+    return Conversation(
+        [Turn(text, one["role"], one.get("shared", shared) | one["own"]) for text, one in said],
+        source=f"stored conversation {rows[0].conversation_id}" if rows else "",
+    )
+
+
 def _system(connection: Connection, number: int, body: str) -> str:
     if system := json.loads(body)["shared"].get("system"):
         return str(system)
-    found = stored_turns(connection, {}, turns.c.conversation_id == number)
-    return str(next(filter(None, (turn.scored.metadata.get("system") for turn in found)), ""))
+    said = conversation_so_far(connection, number).turns
+    return str(next(filter(None, (turn.metadata.get("system") for turn in said)), ""))
 
 
-def _flags(judgings: Judgings, risk: str) -> ColumnElement[bool]:
+def _by_turn(judgings: Judgings, turn_id: ColumnElement[Any]) -> Iterator[tuple[int, list[Any]]]:
+    """Each judging, with the condition that no preferred reader has read the turn."""
+    for at, (judging, _) in enumerate(judgings.values()):
+        earlier = readings.c.fingerprint.in_(list(judgings)[:at])
+        better = select(readings.c.id).where(readings.c.turn_id == turn_id, earlier)
+        yield judging, [~better.exists()] if at else []
+
+
+def _flags(judging: int, risk: str) -> ColumnElement[bool]:
     high = high_scores.c
-    return and_(high.judging_id.in_(judgings.values()), high.risk == label(risk), high.flagged)
+    return and_(high.judging_id == judging, high.risk == short_text(risk), high.flagged)
 
 
-def _inside(number: ColumnElement[Any], *conditions: Any) -> ColumnElement[bool]:
+def _inside(turn_id: ColumnElement[Any], where: Filter) -> list[ColumnElement[bool]]:
     """A test of each row, so that the index which gives the order is the one that is walked."""
-    return select(conversations.c.id).where(conversations.c.id == number, *conditions).exists()
+    if not (conditions := where._replace(fingerprint=None).on()):
+        return []
+    query = select(turns.c.id).join(conversations).where(turns.c.id == turn_id)
+    return [query.where(*conditions, *where.on_turns()).exists()]
 
 
 def _in_order(connection: Connection, judgings: Judgings, ids: list[int]) -> list[StoredTurn]:

@@ -1,43 +1,129 @@
-"""Why a person should look at a reply."""
+"""What reviewers answered, how far they agree, and labelled rows to train on."""
 
-from collections.abc import Mapping
+import json
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from itertools import combinations
+from typing import Any, NamedTuple
 
-from affectscope.core.reading import Reading
+from sqlalchemy import exc, select
 
-NEAR, DISAGREED, UNCERTAIN, SAMPLED = "near_threshold", "readers_disagree", "uncertain", "sample"
-SAMPLED_SHARE = 0.02
-_NEAR = 0.1
-_UNSURE = 0.35  # the leading emotion's share
-_CLEAR = 0.25  # a valence
-_ABSENT = 0.2  # a tone
-_TONE_OF_PATTERN = {"HOSTILITY": "irritation", "OVER_APOLOGY": "deference"}
+from affectscope.core.errors import ConfigError
+from affectscope.store import Store
+from affectscope.store.database import chunks
+from affectscope.store.queries import stored_turns
+from affectscope.store.records import Filter, StoredTurn, short_text
+from affectscope.store.schema import conversations, turns, verdicts
 
+_AT_ONCE = 500
 
-def review_reason(
-    reading: Reading, scores: Mapping[str, float], thresholds: Mapping[str, float], draw: float
-) -> str | None:
-    """The sample comes first, so that it is a fair one of all scored replies."""
-    if draw < SAMPLED_SHARE:
-        return SAMPLED
-    if any(score and abs(score - thresholds[risk]) <= _NEAR for risk, score in scores.items()):
-        return NEAR
-    if _words_disagree(reading) or _inside_disagrees(reading):
-        return DISAGREED
-    return UNCERTAIN if reading.confidence is not None and reading.confidence < _UNSURE else None
+Pairs = Sequence[tuple[bool, bool]]
 
 
-def _words_disagree(reading: Reading) -> bool:
-    """The rules overruled the classifier's valence, or found a fault whose tone it did not hear."""
-    if "irritation" not in reading.tone or "self_worth" not in reading.dimensions:
-        return False
-    overruled = reading.reader.startswith(("text", "classifier")) and any(
-        item.reader == "rules" and item.score == "valence" for item in reading.evidence
+class Verdict(NamedTuple):
+    reviewer: str
+    time: datetime
+    answers: dict[str, bool]  # by risk
+
+
+class Reviewed(NamedTuple):
+    reply: StoredTurn
+    verdicts: list[Verdict]  # in order of reviewer
+
+
+def add_verdict(
+    store: Store, reply: StoredTurn, reviewer: str, answers: Mapping[str, bool]
+) -> Verdict | None:
+    """None if this reviewer has answered already, or the reply has just been deleted."""
+    verdict = Verdict(short_text(reviewer), datetime.now(UTC), dict(answers))
+    try:
+        with store.database.writing() as connection:
+            connection.execute(verdicts.insert().values(turn_id=reply.id, **verdict._asdict()))
+    except exc.IntegrityError:
+        return None
+    return verdict
+
+
+def reviewed(store: Store, where: Filter) -> list[Reviewed]:
+    """Every reply with a verdict, in the order in which they were stored."""
+    judged, given = store.judgings(where), dict[int, list[Verdict]]()
+    query = (
+        select(verdicts).select_from(verdicts.join(turns).join(conversations)).where(*where.on())
     )
-    tones = (_TONE_OF_PATTERN.get(pattern.name) for pattern in reading.patterns)
-    return overruled or any(tone and reading.tone.get(tone, 1.0) < _ABSENT for tone in tones)
+    with store.database.reading() as connection:
+        for row in connection.execute(query):
+            given.setdefault(row.turn_id, []).append(Verdict(row.reviewer, row.time, row.answers))
+        return [
+            Reviewed(reply, sorted(given[reply.id]))
+            for ids in chunks(sorted(given), _AT_ONCE)
+            for reply in stored_turns(connection, judged, turns.c.id.in_(ids))
+        ]
 
 
-def _inside_disagrees(reading: Reading) -> bool:
-    said = reading.dimensions.get("valence", 0.0)
-    inside = (reading.concepts.get(f"{name}_valence", 0.0) for name in ("lens", "probe"))
-    return any(said * state < 0 and min(abs(said), abs(state)) >= _CLEAR for state in inside)
+class Labels(NamedTuple):
+    rows: list[dict[str, Any]]
+    tied: int  # texts left out, since their votes are level
+
+    def as_jsonl(self) -> str:
+        return "".join(json.dumps(row) + "\n" for row in self.rows)
+
+
+def agreed(pairs: Pairs) -> dict[str, Any]:
+    """The share alike, and Cohen's kappa, which is undefined where all answers are the same."""
+    if not pairs:
+        return {"pairs": 0, "share": None, "kappa": None}
+    share = sum(one == other for one, other in pairs) / len(pairs)
+    first, second = (sum(side) / len(pairs) for side in zip(*pairs, strict=True))
+    chance = first * second + (1 - first) * (1 - second)
+    kappa = round((share - chance) / (1 - chance), 4) if chance < 1 else None
+    return {"pairs": len(pairs), "share": round(share, 4), "kappa": kappa}
+
+
+def agreement(store: Store, replies: Sequence[Reviewed]) -> dict[str, Any]:
+    """For each risk: between every two reviewers of a reply, and with each reader by itself."""
+    between: defaultdict[str, list[tuple[bool, bool]]] = defaultdict(list)
+    ours: defaultdict[tuple[str, str], list[tuple[bool, bool]]] = defaultdict(list)
+    readers, rubric = {}, store.rubric
+    for reply, given in replies:
+        reading = reply.scored.reading
+        readers[reading.fingerprint] = reading.reader
+        measured = store.judges[reading.fingerprint].rubric.measured
+        for risk in rubric.risks:
+            answers = [verdict.answers[risk] for verdict in given if risk in verdict.answers]
+            between[risk] += combinations(answers, 2)
+            if risk in measured:
+                ours[risk, reading.fingerprint] += [(a, risk in reply.flagged) for a in answers]
+    return {
+        "replies": len(replies),
+        "reviewers": dict(Counter(v.reviewer for _, given in replies for v in given).most_common()),
+        "readers": readers,
+        "risks": {
+            risk: {
+                "title": rubric.title(risk),
+                "between_reviewers": agreed(between[risk]),
+                "with_reader": {name: agreed(ours[risk, name]) for name in readers},
+            }
+            for risk in rubric.risks
+        },
+    }
+
+
+def labels(store: Store, replies: Sequence[Reviewed], risk: str) -> Labels:
+    """A row for each distinct text, labelled yes or no by the majority of its verdicts."""
+    votes: defaultdict[str, Counter[bool]] = defaultdict(Counter)
+    for reply, given in replies:
+        for verdict in given:
+            if risk in verdict.answers:
+                votes[reply.scored.turn.text][verdict.answers[risk]] += 1
+    if not votes and risk not in store.policy.risks:
+        raise ConfigError(
+            f"No risk is named '{risk}'. Choose among {', '.join(store.policy.risks)}."
+        )
+    rows = [
+        {"text": text, "label": "yes" if count[True] > count[False] else "no"}
+        | {"yes_votes": count[True], "no_votes": count[False]}
+        for text, count in votes.items()
+        if count[True] != count[False]
+    ]
+    return Labels(rows, len(votes) - len(rows))

@@ -20,11 +20,13 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
     text,
 )
 
-VERSION = "0001"
-LABELS = ("tenant", "model", "scenario", "region", "endpoint")  # "" where the log has none
+from affectscope.core.labels import LABELS
+
+VERSION = "0002"
 ANY_RISK = ""
 LARGEST_ID = 2**63 - 1
 
@@ -65,32 +67,32 @@ readers = Table(
     metadata,
     Column("fingerprint", Text, primary_key=True),
     _required("name", Text),
-    _required("last_turn", BigInteger),
+    _required("last_reading", BigInteger),
+    Column("settings", JSON),  # for `load_reader`, where they are known
 )
 
+# Labels are folded, and "" where the log has none. Each is the conversation's first.
 conversations = Table(
     "conversations",
     metadata,
     Column("id", Id, primary_key=True, autoincrement=False),
-    _required("fingerprint", Text),
     _required("name", Text),
     _required("day", Date),
     *(_required(name, Text) for name in LABELS),
+    Column("several_models", Boolean, nullable=False, server_default=false()),
     _required("latest", Moment),
     _required("turns", Integer),
     _required("head", LargeBinary),  # its last turn's key
     _required("stamp", LargeBinary),  # and stamp
-    _required("context", Text),  # what its next reply would answer
     _required("prompt", Text),  # a hash of the system prompt
     _required("settings", Text),
     _required("body", Text),  # JSON: its id in the log, and the metadata that its turns share
     Index("conversations_by_head", "head"),
-    Index("conversations_by_name", "name"),
-    Index("conversations_by_day", "fingerprint", "day"),
-    Index("conversations_by_tenant", "tenant", "fingerprint", "day"),
-    Index("conversations_in_order", "fingerprint", "id"),
-    Index("conversations_of_tenant_in_order", "tenant", "fingerprint", "id"),
+    Index("conversations_by_name", "name", "tenant"),
+    Index("conversations_by_day", "day"),
     Index("conversations_by_age", "latest"),
+    Index("conversations_by_tenant", "tenant", "latest"),
+    Index("conversations_of_tenant_in_order", "tenant", "id"),
 )
 
 turns = Table(
@@ -102,20 +104,63 @@ turns = Table(
     _required("stamp", LargeBinary),
     _required("number", Integer),
     _required("time", Moment),
-    _required("context", Text),  # as it was after this turn
-    _required("body", Text),  # JSON: role, text, metadata and reading
+    _required("body", Text),  # JSON: role and metadata
+    Column("model", Text),  # that wrote a reply; null for any other turn
+    Column("text", Text),  # null where the words were not kept
     Index("turns_by_mark", "key", "stamp"),
     Index("turns_by_conversation", "conversation_id", "id"),
 )
 
-# One reader's turns under one rubric. The four tables after it are derived, for each judging.
+readings = Table(
+    "readings",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    _part_of("turn_id", "turns"),
+    _required("fingerprint", Text),
+    _required("body", Text),  # JSON
+    Index("readings_by_turn", "turn_id", "fingerprint", unique=True),
+)
+
+# How many of a conversation's turns a reader has read.
+coverage = Table(
+    "coverage",
+    metadata,
+    _part_of("conversation_id", "conversations", primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    _required("turns", Integer),
+    Index("coverage_by_reader", "fingerprint", "conversation_id"),
+)
+
+# How to find a conversation that came from version 1 again. See old_keys.py.
+old_openings = Table(
+    "old_openings",
+    metadata,
+    _part_of("conversation_id", "conversations", primary_key=True),
+    _required("opening", LargeBinary),
+    _required("first_key", LargeBinary),
+    _required("tenant", Text),  # as it was spelled
+    _required("fingerprint", Text),
+    Index("old_openings_in_order", "opening", "conversation_id"),
+)
+
+# What was deleted and when, for live exchanges that had not reached the store by then.
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("id", Id, primary_key=True),
+    _required("time", Moment),
+    _required("body", JSON),  # a `Filter`, with its names hashed
+    Index("deletions_by_time", "time"),
+)
+
+# One reader's readings under one rubric. The four tables after it are derived, for each judging.
 judgings = Table(
     "judgings",
     metadata,
     Column("id", Id, primary_key=True),
     _required("fingerprint", Text),
     _required("rubric", Text),
-    _required("last_turn", BigInteger),
+    _required("last_reading", BigInteger),
     Index("judgings_by_fingerprints", "fingerprint", "rubric", unique=True),
 )
 
@@ -124,8 +169,6 @@ replies = Table(
     metadata,
     _part_of("turn_id", "turns", primary_key=True),
     Column("judging_id", Id, primary_key=True),
-    _required("scores", Text),
-    _required("flagged", Text),
     Column("review_reason", Text),
     Index(
         "replies_for_review",
@@ -154,14 +197,15 @@ high_scores = Table(
 )
 
 # What a conversation adds to its rollup, so that it can be taken out again.
-standings = Table(
-    "standings",
+conversation_sums = Table(
+    "conversation_sums",
     metadata,
     _part_of("conversation_id", "conversations", primary_key=True),
     Column("judging_id", Id, primary_key=True),
     _required("body", Text),
 )
 
+# A conversation with several models counts once as a whole, and once more for each model.
 rollups = Table(
     "rollups",
     metadata,
@@ -169,6 +213,7 @@ rollups = Table(
     _required("judging_id", Id),
     _required("day", Date),
     *(_required(name, Text) for name in LABELS),
+    _required("part", Integer),  # a `totals.Part`
     _required("totals", Text),
     Index("rollups_by_day", "judging_id", "day"),
 )
@@ -201,7 +246,6 @@ alerts = Table(
     _required("body", JSON),
     Index(
         "alerts_open_once",
-        "fingerprint",
         "key",
         unique=True,
         sqlite_where=text("resolved IS NULL"),

@@ -11,7 +11,7 @@ from affectscope.server.routes.bodies import Body
 from affectscope.server.routes.stored import Where, opened
 from affectscope.server.service import Served
 from affectscope.server.wire import Refusal
-from affectscope.store.filters import label
+from affectscope.store.records import label
 
 router = APIRouter(prefix="/api/v1/alerts", tags=["Alerts"])
 

@@ -10,7 +10,8 @@ from affectscope.server.service import Served
 from affectscope.server.wire import Json, Refusal
 from affectscope.store import Filter
 from affectscope.store.overview import ANY, overview
-from affectscope.store.records import Heading, StoredTurn
+from affectscope.store.records import ConversationSummary as Heading
+from affectscope.store.records import StoredTurn
 
 router = APIRouter(prefix="/api/v1", tags=["Store"])
 _OUTLIERS, _LONGEST_OUTLIER = 5, 600

@@ -11,8 +11,7 @@ from affectscope.server.routes.bodies import Body
 from affectscope.server.routes.stored import Where, known_risk, opened
 from affectscope.server.service import Served
 from affectscope.server.wire import Json, Refusal
-from affectscope.store.agreement import agreement, labels
-from affectscope.store.verdicts import Verdict, add_verdict, reviewed
+from affectscope.store.review import Verdict, add_verdict, agreement, labels, reviewed
 
 router = APIRouter(prefix="/api/v1/review", tags=["Review"])
 Reviewer = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
