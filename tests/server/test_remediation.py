@@ -285,7 +285,7 @@ def test_a_client_that_leaves_stops_the_attempts(proxy, upstream):
 
 @pytest.mark.parametrize("privacy", ["", "--mask", "--no-text"])
 def test_the_store_keeps_both_replies_and_the_reason(upstream, run, tmp_path, privacy):
-    from affectscope.store.privacy import Privacy
+    from affectscope.core.privacy import Privacy
 
     upstream.script = [original := f"{FAWNING} Write to ann@example.com.", PLAIN]
     with running(

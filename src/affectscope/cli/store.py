@@ -133,7 +133,7 @@ def prune(
 
     Example: `affectscope store prune --keep-days 90`
     """
-    from affectscope.store.privacy import days_ago
+    from affectscope.core.privacy import days_ago
 
     cutoff = days_ago(keep_days)
     with database.open() as store:

@@ -1,7 +1,7 @@
 """Readings kept in SQLite or PostgreSQL. docs/store.md describes it."""
 
+from affectscope.core.privacy import Privacy
 from affectscope.store.database import StoreError
-from affectscope.store.privacy import Privacy
 from affectscope.store.records import Filter
 from affectscope.store.store import Store
 

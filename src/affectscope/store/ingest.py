@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import func, select
 
 from affectscope.core.errors import ConfigError
+from affectscope.core.privacy import KEEP_ALL
 from affectscope.core.progress import Advance, unwatched
 from affectscope.core.reading import MOST_OPEN, Histories, Reader, Reading, readings_of
 from affectscope.core.transcript import USER, Conversation, ConversationKey, Turn
@@ -27,7 +28,6 @@ from affectscope.store.database import rows_among
 from affectscope.store.identity import Match, Matcher, Piece, log_pieces
 from affectscope.store.old_keys import OldKeys
 from affectscope.store.schema import conversations, counter, readers, turns
-from affectscope.store.store import KEEP_ALL
 from affectscope.store.writing import Batch, TurnRow, lacks_reading, unread_turns
 
 _MOST_TURNS = 2000  # in a batch

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from affectscope.core.privacy import Privacy, prompt_hash
 from affectscope.core.reading import Context, Reader, Reading
 from affectscope.core.transcript import Conversation, Turn
 from affectscope.inputs.conversations import prepared
 from affectscope.risks.rubric import Rubric, judge_next
 from affectscope.store.database import StoreError
 from affectscope.store.identity import Mark, Piece, live_piece
-from affectscope.store.privacy import Privacy, prompt_hash
 
 PACKED_VERSION = 1
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from sqlalchemy import and_, false, func, select
 
+from affectscope.core.privacy import KEEP_ALL, Privacy
 from affectscope.core.reading import Reader
 from affectscope.policy import PolicySource, load_policy
 from affectscope.risks.rubric import Rubric
@@ -16,7 +17,6 @@ from affectscope.store import live, queries, schema
 from affectscope.store.database import Database
 from affectscope.store.identity import Piece, match_live
 from affectscope.store.judging import Judge, catch_up
-from affectscope.store.privacy import Privacy
 from affectscope.store.queries import Judging
 from affectscope.store.records import (
     ConversationSummary,
@@ -41,8 +41,6 @@ from affectscope.store.schema import (
 )
 from affectscope.store.totals import Totals, summed
 from affectscope.store.writing import Batch, Deleted, delete, note_deletion, was_deleted
-
-KEEP_ALL = Privacy()
 
 
 class Store:

@@ -12,13 +12,13 @@ from sqlalchemy import ColumnElement, Connection, select
 from affectscope.core.errors import AffectscopeWarning
 from affectscope.core.fingerprint import fingerprint as hashed
 from affectscope.core.labels import LABELS
+from affectscope.core.privacy import Privacy, prompt_hash
 from affectscope.core.reading import Reading
 from affectscope.core.transcript import Turn
 from affectscope.inputs.conversations import storable
 from affectscope.store.database import Database, insert_rows, rows_among, update_rows
 from affectscope.store.identity import ConversationRow, Mark, Match, Piece, reply_model
 from affectscope.store.judging import Judge, ReadTurn, judge_new, wordless_turn
-from affectscope.store.privacy import Privacy, prompt_hash
 from affectscope.store.records import Filter, label, short_text
 from affectscope.store.schema import (
     alerts,
