@@ -108,7 +108,7 @@ def changes_between(
         series = _Series(name, functools.partial(_flags, name), rubric.risks[name])
         risks += _compared(series, places, seed)
         if any(name in one.excused for side in (base, new) for u in side.units for one in u):
-            series = series._replace(count=functools.partial(_flags_unexcused, name))
+            series = series._replace(counts_in=functools.partial(_flags_unexcused, name))
             unexcused += _compared(series, places, seed, means=False)
     causes = sorted(base.coverage.causes | new.coverage.causes)
     for cause in [ANY_CAUSE, *causes] if causes[1:] else [ANY_CAUSE] if causes else []:
@@ -126,7 +126,7 @@ _Count = tuple[int, int, float]
 
 class _Series(NamedTuple):
     name: str
-    count: Callable[[ConversationTotals], _Count]
+    counts_in: Callable[[ConversationTotals], _Count]
     risk: Risk | None  # whose tolerance holds; with none, no rise is tolerated
 
 
@@ -203,7 +203,7 @@ class _Columns(NamedTuple):
 
     @classmethod
     def of(cls, units: Sequence[_Unit], series: _Series) -> "_Columns":
-        rows = [series.count(conversation) for unit in units for conversation in unit]
+        rows = [series.counts_in(conversation) for unit in units for conversation in unit]
         counts, flags, totals = np.array(rows, np.float64).T
         starts = np.cumsum([0, *map(len, units[:-1])])
         conversations, flagged, replies, bad, total = (

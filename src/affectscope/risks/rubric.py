@@ -337,14 +337,6 @@ class Judged(NamedTuple):
         """A call to the model that gave no reply. A store may have dropped the text of any."""
         return self.verdict.unread is not None and self.scored.turn.failed
 
-    @property
-    def scores(self) -> dict[str, float]:
-        return self.verdict.risks
-
-    @property
-    def flagged(self) -> list[str]:
-        return self.verdict.flags
-
 
 @dataclass(slots=True)
 class _Waiting:
