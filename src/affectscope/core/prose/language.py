@@ -1,20 +1,47 @@
-"""Whether a text is English. Detection libraries cost more than a whole rules reading,
-and call "ok" or "thx" foreign, so this counts common words instead.
+"""Whether a text is English.
+
+Most texts are settled by a short list of English words. For the rest, each word votes by how much
+commoner it is in another language than in English. On chat messages that is right more often than
+the language detectors that `benchmarks/language.py` compares it with.
 """
 
 import functools
 import re
+import unicodedata
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 # Frequent in English, and in no other major language.
 _TELLTALES = frozenset(
     "the and you that this with it have not what your they be would but how it's i'm don't just "
-    "from about there she his when been very really".split()
+    "from about there she his when been very really please thanks".split()
 )
-_WORD = re.compile(r"(?<![@#\w])[^\W\d_]+(?:['\u2019][a-z]{1,2}\b)?")
-_LAST_LATIN_LETTER = "\u024f"
-_LATIN_ADDITIONS = ("\u1e00", "\u1eff")
+# English comes first. Near relatives, such as Slovak and Catalan, are caught as these.
+_LANGUAGES = "en fr es de it pt nl sv da nb pl cs sh ro tr fi hu id fil vi".split()
+_WORD = re.compile(r"(?<![@#\w])[^\W\d_]++(?:'(?:[stdm]|re|ve|ll)\b)?(?!\w)")
+_NOT_LATIN = re.compile(r"[^\0-\u036f\u1e00-\u1eff]")
+_PLAIN_LETTERS = {
+    "\u0142": "l",
+    "\u0131": "i",
+    "\u0111": "d",
+    "\xf8": "o",
+    "\xe6": "ae",
+    "\u0153": "oe",
+}
 _SAMPLE = 20_000  # characters; enough to tell, however long the text
+_VOTERS = 200  # words
+
+# Frequencies are on the Zipf scale: 3 is once in a million words, and each step is ten times more.
+_MARGIN = 2.0  # by which another language must be the likelier
+_EACH_WORD = 0.5  # and by which it must be so for each word
+_LOANWORD = 1.7  # the most that a word which English has too can count against it
+_NAME = 0.4  # the weight of a word with a capital, within a sentence
+_ACCENT = 2.0  # what an accent counts for, in a word that no list has
 
 
 @functools.cache
@@ -24,46 +51,99 @@ def english_words() -> frozenset[str]:
 
 @functools.cache
 def foreign_words() -> frozenset[str]:
+    """Greetings, thanks and small words, which give away even a language with no list below."""
     return _word_list("foreign.txt")
 
 
 def is_english(prose: str) -> bool:
-    """Doubt goes to English: names, numbers, slang and emoji pass."""
+    """Doubt goes to English: names, numbers, jargon, slang and emoji pass."""
     if len(prose) > _SAMPLE:
         prose = " ".join(prose.split())
         middle = max(len(prose) - _SAMPLE, 0) // 2
         prose = prose[middle : middle + _SAMPLE]
-    chunks = prose.lower().split()
-    if prose.isascii():
-        known_chunks = sum(map(english_words().__contains__, chunks))
-        if known_chunks * 2 >= len(chunks) and foreign_words().isdisjoint(chunks):
-            return True
-        if known_chunks * 3 >= len(chunks) and len(_TELLTALES.intersection(chunks)) > 1:
-            return True
-
-    english = foreign = unknown = 0.0
-    known, known_foreign = english_words(), foreign_words()
-    for word in _WORD.findall(prose):
-        lower = word.lower().replace("\u2019", "'")
-        if lower in known:
-            # Short words are shared by many languages.
-            english += 1 if len(lower) > 3 or lower in _TELLTALES else 0.5
-        elif lower in known_foreign:
-            foreign += 1
-        elif not word.isascii() and not _is_latin(word):
-            # One run of Chinese or Thai holds many words; a lone letter is maths or a face.
-            foreign += len(word) / 3 if len(word) > 1 else 0
-        elif word.islower():
-            foreign += 0 if word.isascii() else 0.7
-            unknown += 1
-    if foreign > english and (foreign + unknown / 2) * 4 >= len(chunks):
+    if prose.isascii() and _is_plainly_english(prose.lower().split()):
+        return True
+    words = _WORD.findall(unicodedata.normalize("NFKC", prose).replace("\u2019", "'"))
+    latin = [word for word in words if word.isascii() or not _NOT_LATIN.search(word)]
+    if len(latin) < len(words):
+        # One run of Chinese or Thai holds many words; a lone letter is maths or a face.
+        runs = [word for word in words if len(word) > 1 and _NOT_LATIN.search(word)]
+        other = sum(len(run) / 3 + (run.lower() in foreign_words()) for run in runs)
+        english = sum(word.lower() in english_words() for word in latin)
+        if other > english and other * 4 >= len(prose.split()):
+            return False
+    lower = [word.lower() for word in latin if len(word) > 1]
+    if _is_plainly_english(lower):
+        return True
+    if foreign_words().issuperset(lower):
+        return max(map(len, lower)) < 3
+    giveaways = [word for word in latin if word[2:] and word.lower() in foreign_words()]
+    known = sum(map(english_words().__contains__, lower))
+    if len(giveaways) > known and sum(map(str.islower, giveaways)) > 1:
         return False
-    return unknown < 4 or (english - foreign) * 5 > unknown
+    return not _is_outvoted([word for word in latin if len(word) > 1])
 
 
-def _is_latin(word: str) -> bool:
-    low, high = _LATIN_ADDITIONS
-    return all(c <= _LAST_LATIN_LETTER or low <= c <= high or c == "\u2019" for c in word)
+def _is_plainly_english(words: list[str]) -> bool:
+    known, telltales = sum(map(english_words().__contains__, words)), _TELLTALES.intersection(words)
+    if len(telltales) > 1:
+        return known * 3 >= len(words)
+    return known * 3 >= len(words) * 2 if telltales else known == len(words)
+
+
+def _is_outvoted(words: list[str]) -> bool:
+    words = words[:: -(len(words) // -_VOTERS)]
+    votes = [0.0] * len(_LANGUAGES)
+    foreign = unlisted = 0.0  # `foreign` counts for every other language alike
+    for place, word in enumerate(words):
+        lower, frequencies = word.lower(), _frequencies(word.casefold())
+        # The first word has a capital anyway, so it is a name only where English knows it as one.
+        is_name = word.istitle() and (place or (frequencies[0] and lower not in foreign_words()))
+        weight = _NAME if is_name and lower not in english_words() else 1.0
+        foreign -= _MARGIN if lower in _TELLTALES else _EACH_WORD * weight
+        if not any(frequencies):
+            unlisted += weight
+            foreign += weight * (_ACCENT if not word.isascii() else 0)
+            continue
+        # Any few letters may be an abbreviation or a slip, but a long word is no accident.
+        absent = max(3.8 - len(word) / 2.5, 0.5)
+        english = frequencies[0] or absent
+        most = _LOANWORD * (1 + (lower in foreign_words()) / 2) if frequencies[0] else 9
+        for language, frequency in enumerate(frequencies):
+            votes[language] += weight * min((frequency or absent) - english, most)
+    if len(words) >= 8 and unlisted * 2 > len(words) and max(votes[1:]) > 0:
+        return True  # a language that has no list here
+    return max(votes[1:]) + foreign > _MARGIN
+
+
+@functools.lru_cache(maxsize=4096)
+def _frequencies(word: str) -> tuple[float, ...]:
+    """In each language, or 0 where it is under once in a million. Accents do not count."""
+    key, found = hash(_without_accents(word)), []
+    for hashes, zipfs in map(_frequency_list, _LANGUAGES):
+        row = min(int(hashes.searchsorted(key)), len(hashes) - 1)
+        found.append(int(zipfs[row]) / 100 if hashes[row] == key else 0.0)
+    return tuple(found)
+
+
+@functools.cache
+def _frequency_list(language: str) -> "tuple[NDArray[np.int64], NDArray[np.int16]]":
+    """Words are kept as sorted hashes, in a tenth of the memory that a dictionary takes."""
+    import numpy as np
+    import wordfreq
+
+    # Bucket n holds the words whose frequency is n hundredths of a step under Zipf 9.
+    buckets = wordfreq.read_cBpack(wordfreq.available_languages("small")[language])
+    words = _without_accents("\n".join(chain.from_iterable(buckets))).split(b"\n")
+    hashes, first = np.unique(np.fromiter(map(hash, words), np.int64), return_index=True)
+    zipfs = 900 - np.arange(len(buckets), dtype=np.int16)
+    return hashes, zipfs.repeat(list(map(len, buckets)))[first]
+
+
+def _without_accents(text: str) -> bytes:
+    for letter, plain in _PLAIN_LETTERS.items():
+        text = text.replace(letter, plain)
+    return unicodedata.normalize("NFD", text).encode("ascii", "ignore")
 
 
 def _word_list(name: str) -> frozenset[str]:
