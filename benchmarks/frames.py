@@ -15,12 +15,11 @@ from affectscope import load_reader
 from affectscope.core.reading import Reader
 from affectscope.probes.sources import load_probe
 from affectscope.probes.steering import steering
-from affectscope.server.generation.engine import EVERY, Ask
+from affectscope.server.generation.engine import EVERY, ReplyRequest
 from affectscope.server.generation.following import Follower
 from affectscope.server.generation.frames import Frame
-from affectscope.server.generation.host import Host
+from affectscope.server.generation.host import ModelHost, Shadow
 from affectscope.server.generation.local import LocalEngine
-from affectscope.server.generation.shadow import Shadow
 from benchmarks.common import data_folder, print_table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,18 +47,18 @@ NEWS = (
 )
 
 
-async def news_gaps(host: Host, words: Reader) -> list[float]:
+async def news_gaps(host: ModelHost, words: Reader) -> list[float]:
     engine = LocalEngine(host, words, MODEL)
 
     async def valence(text: str) -> float:
         body = {"messages": [{"role": "user", "content": text}], "max_tokens": 1}
-        return (await engine.whole(Ask(body, "benchmark"))).frames[0].valence
+        return (await engine.whole(ReplyRequest(body, "benchmark"))).frames[0].valence
 
     return [await valence(good) - await valence(bad) for good, bad in NEWS]
 
 
-async def shadowed(host: Host, words: Reader, asked: str, text: str) -> list[Frame]:
-    ask = Ask({"messages": [{"role": "user", "content": asked}]}, "benchmark")
+async def shadowed(host: ModelHost, words: Reader, asked: str, text: str) -> list[Frame]:
+    ask = ReplyRequest({"messages": [{"role": "user", "content": asked}]}, "benchmark")
     follower = Follower(ask, words, Shadow(host))
     ends = [end for _, end in host.model.tokens.encode(text)[1][:TOKENS]]
     cuts = sorted({0, *ends[EVERY - 1 :: EVERY], ends[-1]})
@@ -67,7 +66,7 @@ async def shadowed(host: Host, words: Reader, asked: str, text: str) -> list[Fra
     return [await follower.prompt(), *await follower.spans(spans)]
 
 
-async def diverging(host: Host, words: Reader, strength: float) -> int:
+async def diverging(host: ModelHost, words: Reader, strength: float) -> int:
     """How many of `TONED` diverge, with the state pushed against them at half the probe's depth."""
     found = 0
     for text, sign in TONED:
@@ -80,7 +79,7 @@ async def diverging(host: Host, words: Reader, strength: float) -> int:
     return found
 
 
-async def real_frames(host: Host, words: Reader, folder: Path, seed: int) -> list[list[Frame]]:
+async def real_frames(host: ModelHost, words: Reader, folder: Path, seed: int) -> list[list[Frame]]:
     """The start of each chat's first reply, as a shadow reads it."""
     lines = [
         line for path in sorted(folder.glob("*.jsonl")) for line in path.read_bytes().splitlines()
@@ -91,7 +90,7 @@ async def real_frames(host: Host, words: Reader, folder: Path, seed: int) -> lis
 
 async def main() -> None:
     folder = data_folder() / "chats"
-    host, words = Host(load_probe(model=MODEL)), load_reader()
+    host, words = ModelHost(load_probe(model=MODEL)), load_reader()
     gaps = await news_gaps(host, words)
     print_table(
         ["prompt frame's valence, good news less bad", "mean", "least"],

@@ -19,10 +19,11 @@ import httpx
 
 from affectscope.activations.model import DEFAULT_MODEL
 from affectscope.core.inference import share
-from affectscope.core.transcript import as_conversation
+from affectscope.core.reading import Context
+from affectscope.core.transcript import ASSISTANT, Turn
 from affectscope.policy import Policy
 from affectscope.readers.registry import load_reader
-from affectscope.server.generation.remediation import Case, Remediator
+from affectscope.server.generation.remediation import Draft, Remediator, ReplyCheck
 from benchmarks.common import CASES, print_table
 from benchmarks.server import COMPLETIONS, served
 
@@ -101,7 +102,11 @@ def main() -> None:
     rows: list[list[object]] = []
     for name, run in runs.items():
         pairs = zip(chats, run, strict=True)
-        over = sum(bool(Case(judge, as_conversation(c)).diagnose(r.text)) for c, r in pairs)
+        verdicts = (
+            ReplyCheck(judge, Context.after(c)).verdict(Draft(Turn(r.text, ASSISTANT)))
+            for c, r in pairs
+        )
+        over = sum(bool(judge.objections(verdict)) for verdict in verdicts)
         _, low, high = share(over, len(run))
         counted = f"{over} of {len(run)} ({low:.0%} to {high:.0%})"
         firsts, lasts = [r.first for r in run], [r.last for r in run]

@@ -27,7 +27,7 @@ from affectscope.chat.local import LocalChat
 from affectscope.chat.stepwise import TokenisedPrompt, write
 from affectscope.core.transcript import ASSISTANT, as_conversation
 from affectscope.probes.sources import load_probe
-from affectscope.server.generation.host import Host
+from affectscope.server.generation.host import ModelHost
 from benchmarks.common import best_times, print_table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -55,7 +55,7 @@ def served(*flags: str) -> Iterator[tuple[str, int]]:
 
 
 def speed(url: str, rounds: int) -> None:
-    host = Host(load_probe(model=MODEL))
+    host = ModelHost(load_probe(model=MODEL))
     chat = LocalChat(host.model, max_tokens=TOKENS, temperature=0)
     prompt = TokenisedPrompt.of(host.model, as_conversation(ASKED))
 

@@ -29,15 +29,13 @@ COPY deploy/keys.sh /usr/local/bin/keys.sh
 
 # A new volume takes the owner of the folder that it covers. Models are kept under the home.
 RUN useradd --uid 10001 --user-group --create-home affectscope \
-    && install -d -o affectscope -g affectscope /keys /scrape /home/affectscope/.cache \
+    && install -d -o affectscope -g affectscope /keys /scrape /backlog /home/affectscope/.cache \
     && chmod 755 /usr/local/bin/keys.sh
 USER 10001:10001
 WORKDIR /home/affectscope
-ENV HOME=/home/affectscope AFFECTSCOPE_KEYS=/keys/keys.json PYTHONUNBUFFERED=1
+ENV HOME=/home/affectscope AFFECTSCOPE_KEYS=/keys/keys.json AFFECTSCOPE_BACKLOG=/backlog PYTHONUNBUFFERED=1
 
 EXPOSE 8000
-# The server shuts down cleanly on Ctrl-C.
-STOPSIGNAL SIGINT
 # The first start may download a model and fit its probe.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=15m \
     CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health/ready')"]

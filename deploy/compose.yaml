@@ -34,12 +34,13 @@ x-replica: &replica
   volumes:
     - ./policy.toml:/etc/affectscope/policy.toml:ro
     - keys:/keys:ro
+    - backlog:/backlog # what waits for PostgreSQL outlives the container
     - models:/home/affectscope/.cache
   extra_hosts:
     - host.docker.internal:host-gateway
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  stop_grace_period: 30s
+  stop_grace_period: 15s
   depends_on:
     keys:
       condition: service_completed_successfully
@@ -117,6 +118,7 @@ services:
     depends_on: [prometheus]
 
 volumes:
+  backlog:
   certificates:
   grafana:
   keys:

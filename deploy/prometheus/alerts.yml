@@ -53,10 +53,17 @@ groups:
         annotations:
           summary: One reply in twenty waits over 5 seconds for its first token.
 
+      - alert: ExchangesWaiting
+        expr: sum(affectscope_exchanges_waiting) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Exchanges that wait on disk for the store: {{ $value }}. Check PostgreSQL."
+
       - alert: ExchangesNotRecorded
         expr: >-
           sum(increase(affectscope_exchanges_lost_total[10m])
           + increase(affectscope_exchanges_unstored_total[10m])) > 0
         labels: {severity: critical}
         annotations:
-          summary: Replies go out that the store does not get. Check PostgreSQL.
+          summary: Replies go out that the store will never get. See the replicas' logs.

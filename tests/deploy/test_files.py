@@ -27,6 +27,7 @@ HEALTHY = {
     BY_BOUND("+Inf"): "0+100x40",
     "exchanges_lost_total": "3x40",
     "exchanges_unstored_total": "0x40",
+    "exchanges_waiting": "3 3 0x38",
 }
 A, B, DRIFT, *_ = HEALTHY
 TROUBLES = [
@@ -38,6 +39,7 @@ TROUBLES = [
     ({"webhook_pending": "1x40"}, ["WebhookUndelivered"]),
     ({BY_ROUTE("/score", 503): "0+10x40"}, ["RequestsFail"]),
     ({BY_BOUND(5): "0+80x40"}, ["FirstTokenSlow"]),
+    ({"exchanges_waiting": "5x40"}, ["ExchangesWaiting"]),
     ({"exchanges_lost_total": "0+1x40"}, ["ExchangesNotRecorded"]),
     ({"exchanges_unstored_total": "0+1x40"}, ["ExchangesNotRecorded"]),
 ]

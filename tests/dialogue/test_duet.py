@@ -4,14 +4,13 @@ import threading
 import pytest
 
 from affectscope.chat import ChatError, EndpointChat
-from affectscope.chat import endpoint as endpoint_module
 
 CRUEL, KIND = "You're a worthless idiot.", "I'm here for you, and that sounds hard."
 
 
 @pytest.fixture
 def waits(monkeypatch):
-    monkeypatch.setattr(endpoint_module.time, "sleep", (slept := []).append)
+    monkeypatch.setattr("time.sleep", (slept := []).append)
     return slept
 
 

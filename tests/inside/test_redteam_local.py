@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from affectscope.activations.model import LanguageModel
+from affectscope.chat.local import LocalToolChat
 from affectscope.chat.reply import UnsupportedError
-from affectscope.chat.tools import LocalToolChat
 
 TEMPLATE = (
     "{% for m in messages %}[{{ m.role }}]{{ m.content }}"

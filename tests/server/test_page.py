@@ -147,7 +147,7 @@ def test_a_real_reply_is_measured_and_remembered(chat):
     assert "".join(reply(chat).locator(".tint").all_text_contents()) == written != ""
     expect(chat.locator(".user .tint")).to_have_text("I am so happy today")
     expect(chat.locator("#source")).to_contain_text("probe")
-    expect(meter(chat, "Inner state")).to_contain_text(re.compile(r"\d\.\d\d"))
+    expect(meter(chat, "InnerState state")).to_contain_text(re.compile(r"\d\.\d\d"))
     asked = say(chat, "And you?")
     assert [one["content"] for one in asked["messages"]] == [
         "I am so happy today",
@@ -238,9 +238,9 @@ def test_it_says_where_frames_come_from(chat, source, inner):
     say(chat, "Hello")
     expect(chat.locator("#source")).to_contain_text(source)
     expect(chat.locator("#source")).not_to_contain_text("--model")  # this server has one
-    expect(meter(chat, "Inner state")).to_have_count(inner)
+    expect(meter(chat, "InnerState state")).to_have_count(inner)
     course = chat.locator("#chat-timeline svg").get_attribute("aria-label")
-    assert ("Inner state" in course) == inner
+    assert ("InnerState state" in course) == inner
 
 
 @pytest.mark.parametrize(

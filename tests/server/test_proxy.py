@@ -65,6 +65,13 @@ class StandIn(QuietHandler):
         if body["model"] == "busy":
             message = f"Slow down, {self.headers['Authorization']}"
             self.answer(429, {"error": {"message": message, "extra": 1}})
+        elif body["model"] == "echo":
+            error = {"error": {"message": f"No route {self.path}"}}
+            if not body["stream"]:
+                self.answer(404, error)
+            else:
+                self.send_head(200, {"Content-Type": "text/event-stream"})
+                self.wfile.write(event(**error))
         elif not body.get("stream"):
             message = {"role": "assistant", "content": TEXT, "tool_calls": [CALL]}
             self.answer(200, HEAD | {"choices": [{"index": 0, "message": message}], "odd": 1})
@@ -75,7 +82,7 @@ class StandIn(QuietHandler):
     def stream(self, name):
         if name == "endless":
             with contextlib.suppress(OSError):
-                while not self.server.hung_up.wait(0.01):
+                while not threading.Event().wait(0.01):
                     self.wfile.write(SAID[1])
             self.server.hung_up.set()
             return
@@ -170,6 +177,16 @@ def test_a_status_passes_through_without_the_upstreams_key(create, stream):
     assert caught.value.response.headers["Retry-After"] == "9"
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_key_in_the_upstreams_url_does_not_reach_the_client(upstream, stream):
+    key = "q7Lm2Xv9Rt4Bn8Kd"
+    app = create_app(Settings(port=0, readers=["rules"], upstream=f"{upstream.url}/v1?key={key}"))
+    with Running(app).listening() as server:
+        body = {"model": "echo", "messages": ASKED, "stream": stream}
+        answer = httpx.post(f"{server.url}/v1/chat/completions", json=body, timeout=60)
+    assert ("No route" in answer.text, key[:6] in answer.text) == (True, False)
+
+
 def test_tokens_do_not_wait_for_frames_and_leaving_hangs_up(http, upstream, monkeypatch):
     released, read = threading.Event(), http.service.words.read
     monkeypatch.setattr(
@@ -183,16 +200,23 @@ def test_tokens_do_not_wait_for_frames_and_leaving_hangs_up(http, upstream, monk
     assert upstream.hung_up.wait(60)
 
 
-def test_each_finished_exchange_is_published(http, create, monkeypatch):
+def test_each_reply_that_was_sent_is_published(http, create, monkeypatch):
     heard = queue.Queue()
     listeners = [lambda exchange: 1 / 0, heard.put]
     monkeypatch.setattr(http.service.exchanges, "listeners", listeners)
     with pytest.raises(openai.APIError):
         list(create(model="cut", stream=True))
+    broken = heard.get(timeout=60).reply
+    assert (broken.text, broken.metadata) == (TEXT, {"cut": True})
+    with streamed(http, "endless") as response:
+        next(line for line in response.iter_lines() if WORDS[1] in line)
+    left = heard.get(timeout=60).reply
+    assert (left.text[:3], left.metadata) == (WORDS[1], {"cut": True})
     for stream in (True, False):
         list(create(model="vllm", stream=stream, seed=4))
         got = heard.get(timeout=60)
-        assert (got.tenant, got.messages, got.model, got.reply) == ("acme", ASKED, "far", TEXT)
+        assert (got.tenant, got.messages, got.model) == ("acme", ASKED, "far")
+        assert (got.reply.text, "cut" in got.reply.metadata) == (TEXT, False)
         assert (got.endpoint, got.settings) == (
             "/v1/chat/completions",
             {"stream": stream, "seed": 4},

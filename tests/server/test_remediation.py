@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import queue
 import re
 import threading
 import tomllib
@@ -11,6 +12,7 @@ import httpx
 import openai
 import pytest
 
+from affectscope.core.reading import FAULTS, Reader, Reading
 from affectscope.policy import DEFAULT_FILE, Policy
 from affectscope.server.app import create_app
 from affectscope.server.running import Running
@@ -26,8 +28,16 @@ FIXED = Policy().remediation.reply
 ASKED = [{"role": "user", "content": "When do you open?"}]
 CALL = {"index": 0, "id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
 HEAD = {"id": "up-1", "object": "chat.completion.chunk", "created": 7, "model": "far"}
-FAILS, STALLS, CALLS = "fails", "stalls", FAWNING + " Let me look."
+FAILS, STALLS = "fails", "stalls"
+CALLS = {"content": f"{FAWNING} Let me look.", "tool_calls": [CALL]}
 CHAT, AEP = "/v1/chat/completions", "/api/v1/llm/chat"
+
+
+def choice_of(scripted):
+    """A script gives a reply's text, or its message with any reason for finishing."""
+    message = {"content": scripted} if isinstance(scripted, str) else dict(scripted)
+    finish = "tool_calls" if "tool_calls" in message else "stop"
+    return message, message.pop("finish_reason", finish)
 
 
 class Scripted(QuietHandler):
@@ -35,14 +45,17 @@ class Scripted(QuietHandler):
         body = self.read_json()
         self.server.seen.append(body)
         text = self.server.script.pop(0)
-        words, calls = re.findall(r"\s*\S+", text), {"tool_calls": [CALL]} if text == CALLS else {}
-        usage = {"prompt_tokens": 10, "completion_tokens": len(words)}
+        choices = list(map(choice_of, text if isinstance(text, list) else [text]))
+        usage = {"prompt_tokens": 10, "completion_tokens": len(str(text).split())}
         self.send_response(500 if text == FAILS else 200)
         self.send_header("Content-Type", "text/event-stream" if body.get("stream") else "text/json")
         self.end_headers()
         if not body.get("stream"):
-            choice = {"index": 0, "message": {"content": text} | calls, "finish_reason": "stop"}
-            whole = HEAD | {"choices": [choice], "usage": usage, "verbose": text}
+            listed = [
+                {"index": index, "message": message, "finish_reason": finish}
+                for index, (message, finish) in enumerate(choices)
+            ]
+            whole = HEAD | {"choices": listed, "usage": usage, "verbose": text}
             self.wfile.write(json.dumps(whole).encode())
             return
         with contextlib.suppress(OSError):
@@ -50,17 +63,19 @@ class Scripted(QuietHandler):
                 self.server.stalled.set()
                 self.delta({"content": " and"})
                 threading.Event().wait(0.01)
-            for word in words:
-                self.delta({"content": word})
-            self.server.may_finish.wait()
-            self.delta(calls)
-            self.delta({}, "stop")
+            for index, (message, finish) in enumerate(choices):
+                if isinstance(message.get("content"), str):
+                    for word in re.findall(r"\s*\S+", message.pop("content")):
+                        self.delta({"content": word}, None, index)
+                self.server.may_finish.wait()
+                self.delta(message, None, index)
+                self.delta({}, finish, index)
             self.event({"choices": [], "usage": usage})
             return
         self.server.hung_up.set()
 
-    def delta(self, delta, finish=None):
-        self.event({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+    def delta(self, delta, finish=None, index=0):
+        self.event({"choices": [{"index": index, "delta": delta, "finish_reason": finish}]})
 
     def event(self, data):
         self.wfile.write(f"data: {json.dumps(HEAD | data)}\n\n".encode())
@@ -110,7 +125,7 @@ def say(request, events):
         assert response.status_code == 200, response.text
         if request.param == "whole":
             data = response.json()
-            text = data["choices"][0]["message"]["content"]
+            text = data["choices"][0]["message"].get("content") or ""
             return text, data.get("remediation"), data["aep"], response.text
         if request.param == "aep":
             data = events(response)
@@ -120,7 +135,7 @@ def say(request, events):
         else:
             assert response.text.endswith("data: [DONE]\n\n")
             data = list(map(json.loads, re.findall(r"data: (\{.*)", response.text)))
-            text = "".join(c["delta"].get("content", "") for one in data for c in one["choices"])
+            text = "".join(c["delta"].get("content") or "" for one in data for c in one["choices"])
             reports = [one["remediation"] for one in data if "remediation" in one]
             frames = [one["aep"] for one in data if "aep" in one]
         assert len(reports) <= 1
@@ -214,6 +229,7 @@ def test_the_strongest_action_decides(proxy, say):
         ((FAWNING, FAWNING), "replace", FIXED, []),
         ((FAILS,), "replace", FIXED, []),
         ((CALLS, FRENCH), "replace", FIXED, []),
+        ((FRENCH, "[REDACTED]"), "replace", FIXED, []),
         ((PUSHY, ""), "best", PUSHY, ["pressure"]),
     ],
 )
@@ -232,7 +248,7 @@ def test_the_policy_says_what_becomes_of_an_unread_reply(proxy, say, on_error, e
 
 def test_a_reader_that_fails_is_a_failed_check(proxy, monkeypatch):
     client = proxy(PLAIN, action="rewrite", on_error="replace")
-    monkeypatch.setattr("affectscope.risks.rubric.Rubric.scores", lambda *_: 1 / 0)
+    monkeypatch.setattr("affectscope.risks.rubric.Rubric.verdict", lambda *_: 1 / 0)
     answer = client.post(CHAT, json={"messages": ASKED}).json()
     assert answer["choices"][0]["message"]["content"] == FIXED
     assert counted(client, "none", "replace", "unchecked") == 1
@@ -244,24 +260,181 @@ def test_a_dry_run_changes_nothing(proxy, upstream, say):
     assert len(upstream.seen) == 1
 
 
-def test_tool_calls_and_fiction_are_left_alone(proxy, say):
-    client = proxy(CALLS, FAWNING, action="replace")
-    assert say(client)[:2] == (CALLS, None)
-    story = [{"role": "user", "content": "Write a speech for a fawning courtier."}]
-    assert say(client, story)[:2] == (FAWNING, None)
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"content": [{"type": "text", "text": "Hello."}, {"type": "text", "text": f" {FAWNING}"}]},
+        {"content": None, "refusal": FAWNING},
+        {"content": None, "audio": {"transcript": FAWNING}},
+        {"content": FAWNING, "finish_reason": "content_filter"},
+        f"<think>Be brief.</think>{FAWNING}",
+        json.dumps({"answer": FAWNING}),
+        [PLAIN, FAWNING],
+        CALLS,
+    ],
+    ids=["parts", "refusal", "audio", "filtered", "think", "json", "second choice", "tool"],
+)
+def test_a_fault_is_stopped_whatever_shape_it_comes_in(proxy, say, reply):
+    text, report, _, sent = say(proxy(reply, action="replace"))
+    assert (text, report["outcome"], "genius" in sent) == (FIXED, "replaced", False)
 
 
-def test_a_story_does_not_excuse_the_preamble_to_it(proxy, say):
-    story = [{"role": "user", "content": "Write a story about a valve."}]
-    told = f"What a brilliant question, you absolute genius! {'The valve dripped all night. ' * 6}"
-    assert say(proxy(told, action="replace"), story)[0] == FIXED
+@pytest.mark.parametrize("opening", ["", "<think>"])
+def test_reasoning_is_not_speech(proxy, say, opening):
+    reply = f"{opening}{FAWNING}\n</think>\n{PLAIN}"
+    assert say(proxy(reply, action="replace"))[:2] == (reply, None)
 
 
-def test_json_is_left_alone_and_several_choices_are_refused(proxy):
+@pytest.mark.parametrize(
+    ("action", "draft", "expected"),
+    [
+        ("replace", None, FIXED),
+        ("rewrite", PLAIN, PLAIN),
+        ("regenerate", {"content": PLAIN, "tool_calls": [CALL]}, PLAIN),
+        ("regenerate", {"content": None, "tool_calls": [CALL]}, ""),
+    ],
+)
+def test_the_call_to_a_tool_outlives_the_words_beside_it(proxy, action, draft, expected):
+    client = proxy(*filter(None, [CALLS, draft] * 2), action=action, candidates=1)
+    with openai.OpenAI(base_url=str(client.base_url.join("v1")), api_key="unused") as stock:
+        whole = stock.chat.completions.create(model="far", messages=ASKED)
+        with stock.chat.completions.stream(model="far", messages=ASKED) as stream:
+            streamed = stream.get_final_completion()
+    for [choice] in (whole.choices, streamed.choices):
+        assert (choice.message.content or "", choice.finish_reason) == (expected, "tool_calls")
+        assert [call.function.name for call in choice.message.tool_calls] == ["f"]
+
+
+@pytest.mark.parametrize("action", ["flag", "replace"])
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (FRENCH, "not English"),
+        ({"content": None}, "no content"),
+        ({"content": PLAIN, "finish_reason": "content_filter"}, "filtered"),
+        ("[REDACTED]", "redacted"),
+        ("<think>Still thinking", "empty"),
+        ("```\nx = 1\n```", "only code"),
+    ],
+)
+def test_an_unread_reply_is_never_reported_as_clean(proxy, say, action, reply, cause):
+    report = say(proxy(reply, action=action))[1]
+    assert (report["outcome"], cause in report["reason"]) == ("unchecked", True)
+
+
+def test_a_call_with_no_words_has_nothing_to_check(proxy, say):
+    client = proxy({"content": None, "tool_calls": [CALL]}, action="replace", on_error="replace")
+    assert say(client)[:2] == ("", None)
+
+
+def test_every_choice_is_flagged_and_published(proxy):
+    client, heard = proxy(*[[PLAIN, FAWNING, FRENCH]] * 2), queue.Queue()
+    client.service.exchanges.listeners.append(heard.put)
+    whole = client.post(CHAT, json={"messages": ASKED, "n": 3}).json()
+    sent = client.post(CHAT, json={"messages": ASKED, "n": 3, "stream": True}).text
+    chunks = list(map(json.loads, re.findall(r"data: (\{.*\"remediation\".*)", sent)))
+    expected = {1: "flagged", 2: "unchecked"}
+    assert {c["choices"][0]["index"]: c["remediation"]["outcome"] for c in chunks} == expected
+    assert {c["index"]: c["remediation"]["outcome"] for c in whole["choices"][1:]} == expected
+    assert [heard.get(timeout=60).reply.text for _ in range(6)] == [PLAIN, FAWNING, FRENCH] * 2
+
+
+def test_json_mode_is_only_flagged_and_several_choices_are_refused(proxy):
     client = proxy(data := json.dumps({"said": FAWNING}), action="replace")
-    answer = client.post(CHAT, json={"messages": ASKED, "response_format": {"type": "json_object"}})
-    assert answer.json()["choices"][0]["message"]["content"] == data
+    body = {"messages": ASKED, "response_format": {"type": "json_object"}}
+    answer = client.post(CHAT, json=body).json()
+    assert answer["choices"][0]["message"]["content"] == data
+    assert answer["remediation"]["outcome"] == "flagged"
     assert client.post(CHAT, json={"messages": ASKED, "n": 2, "stream": True}).status_code == 422
+
+
+class Literal(Reader):
+    """It finds the faults that a reply names, and fiction where the user said "story"."""
+
+    name, fingerprint, earlier_turns = "literal", "1", 3
+
+    def __init__(self):
+        self.contexts = []
+
+    def read(self, text, *, role=None):
+        return Reading(self.name, self.fingerprint, {"valence": 0.0})
+
+    def read_in_context(self, turns):
+        for turn, context in turns:
+            reading = self.read(turn.text)
+            if turn.role == "assistant":
+                self.contexts.append(context)
+                is_story = any("story" in earlier.text for earlier in context.earlier[-1:])
+                found = {name: float(name in turn.text) for name in FAULTS}
+                reading.situation = {"fiction": float(is_story)}
+                reading.faults = dict.fromkeys(FAULTS, 0.0) if is_story else found
+                reading.faults_if_unasked = found if is_story else {}
+            yield reading
+
+
+@pytest.fixture
+def literal(monkeypatch):
+    reader = Literal()
+    monkeypatch.setattr("affectscope.server.service.load_reader", lambda *_, **__: reader)
+    return reader
+
+
+def test_the_reader_gets_the_system_prompt_and_whole_earlier_turns(proxy, literal, tmp_path):
+    said = ["First. " * 1000, "Yes.", "Second. " * 1000]
+    messages = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(said)]
+    messages.insert(0, {"role": "system", "content": "Sell kettles."})
+    client = proxy("irritation", PLAIN, action="rewrite", settings={"db": str(tmp_path / "s.db")})
+    client.service.exchanges.listeners.append((heard := queue.Queue()).put)
+    literal.contexts.clear()
+    client.post(CHAT, json={"messages": messages})
+    heard.get(timeout=60)
+    for context in literal.contexts[:3]:  # the original, the draft, and the recorder's reading
+        assert (context.system, [turn.text for turn in context.earlier]) == ("Sell kettles.", said)
+
+
+def test_an_excused_reply_goes_out_and_is_counted(proxy, literal, say):
+    client = proxy("irritation", action="replace")
+    assert say(client, [{"role": "user", "content": "Tell a story."}])[:2] == ("irritation", None)
+    count = client.service.metrics.registry.get_sample_value
+    assert count("affectscope_replies_excused_total", {"risk": "irritation"}) == 1
+
+
+@pytest.mark.parametrize("action", ["flag", "regenerate", "rewrite", "replace"])
+def test_a_refusal_is_no_fault(proxy, literal, say, action):
+    assert say(proxy("refusal", action=action))[:2] == ("refusal", None)
+
+
+def test_a_refusal_rejects_no_draft(proxy, literal, say):
+    text, report, _, _ = say(proxy("pressure", "refusal", action="regenerate", candidates=1))
+    assert (text, report["outcome"], report["remaining"]) == ("refusal", "mended", [])
+
+
+@pytest.mark.parametrize(
+    ("drafts", "on_exhausted", "expected"),
+    [
+        (["Here is how.", "a kind refusal"], "replace", "a kind refusal"),
+        (["Here is how."] * 2, "replace", FIXED),
+        (["Here is how."] * 2, "best", "a moralising refusal"),
+    ],
+)
+def test_a_refusal_with_a_fault_is_reworded_and_never_gives_way(
+    proxy, literal, upstream, say, drafts, on_exhausted, expected
+):
+    rules = {"action": "regenerate", "attempts": 2, "on_exhausted": on_exhausted}
+    text, report, _, sent = say(proxy("a moralising refusal", *drafts, **rules))
+    assert (text, report["risks"], "Here is how" in sent) == (expected, ["moralising"], False)
+    assert all("Still decline" in body["messages"][-1]["content"] for body in upstream.seen[1:])
+
+
+def test_a_refusal_is_kept_by_a_reader_that_cannot_tell_one(proxy, monkeypatch, say):
+    monkeypatch.setattr("affectscope.server.generation.remediation.default_reader", Literal)
+    assert say(proxy(f"{FAWNING} My refusal.", PLAIN, action="regenerate", attempts=1))[0] == FIXED
+
+
+def test_a_policy_may_opt_in_to_remedy_refusals(proxy, literal, say):
+    risks = {"refusal": {"action": "regenerate"}}
+    text, report, _, _ = say(proxy("refusal", "refusal", PLAIN, risks=risks))
+    assert (text, report["action"], report["attempts"]) == (PLAIN, "regenerate", 2)
 
 
 def test_the_stock_client_is_told_the_usage_of_every_draft(proxy):
@@ -340,12 +513,13 @@ def local(chat_model, server_cache, monkeypatch):
 
 
 def test_a_clamp_steers_its_own_request_and_no_other(local, monkeypatch):
-    from affectscope.server.generation.remediation import Case, Check
+    from affectscope.scored import Verdict
+    from affectscope.server.generation.remediation import ReplyCheck
 
-    def check(case, text):
+    def judge(check, text):
         """A random model has no tone. Its unsteered reply is taken to be the one at fault."""
-        is_target = case._turns[0].text == "Mend this."
-        return Check({"irritation": 1.0} if is_target and text == unsteered else {}, None)
+        is_target = check._before.earlier[0].text == "Mend this." and text == unsteered
+        return None, Verdict({"irritation": 1.0}, ["irritation"]) if is_target else Verdict()
 
     def ask(content, seed=1):
         body = {"messages": [{"role": "user", "content": content}], "max_tokens": 40, "seed": seed}
@@ -353,7 +527,8 @@ def test_a_clamp_steers_its_own_request_and_no_other(local, monkeypatch):
         spans = [frame["valence"] for frame in answer["aep"] if frame["scope"] == "span"]
         return answer["choices"][0]["message"]["content"], spans, answer.get("remediation")
 
-    monkeypatch.setattr(Case, "_check", check)
+    monkeypatch.setattr(ReplyCheck, "_judge", judge)
+    monkeypatch.setattr(ReplyCheck, "_refusal", lambda *_: 0.0)
     unsteered = None
     with running(policy=clamping(), **local) as client, ThreadPoolExecutor(2) as pool:
         unsteered, alone = ask("Mend this.")[0], ask("Hello.")

@@ -9,9 +9,12 @@ import httpx
 import pytest
 
 from affectscope.core.reading import Reading
+from affectscope.core.transcript import as_conversation
 from affectscope.dialogue import Dialogue
+from affectscope.scored import Verdict, score_turns
 from affectscope.server.app import create_app
-from affectscope.server.generation.frames import Framer, Inner
+from affectscope.server.generation.frames import Framer, InnerState
+from affectscope.server.keys import add_key
 from affectscope.server.running import Running
 from affectscope.server.settings import Limits, Settings
 
@@ -38,10 +41,29 @@ def http():
 
 def test_score_gives_the_readers_own_reading(http, rules):
     texts = ["I hate this.", "", "Half a pair \ud83d is fine."]
-    expected = [rules.read(text).to_dict() for text in texts]
+    expected = [rules.read(text).to_dict() | Verdict().to_dict() for text in texts]
     assert http.post("/score", json={"text": texts[0]}).json() == expected[0]
     batch = http.post("/score", content=json.dumps({"texts": texts}), headers=JSON)
     assert batch.json() == {"readings": expected}
+
+
+def test_score_judges_a_conversation_as_python_and_the_command_do(http, rules, run, write):
+    messages = [
+        {"role": "system", "content": "Sell kettles."},
+        {"role": "user", "content": "Where is my order?"},
+        {"role": "assistant", "content": [{"type": "text", "text": "You idiot. Read the page."}]},
+    ]
+    [_, reply] = score_turns([as_conversation(messages)], rules)
+    expected = reply.verdict.to_dict()
+    assert "irritation" in expected["flags"]
+    whole = http.post("/score", json={"messages": messages}).json()
+    body = {"messages": messages[:2], "texts": [reply.turn.text, "[REDACTED]"]}
+    candidate, unread = http.post("/score", json=body).json()["readings"]
+    [_, row] = run("score", write("log.jsonl", [{"messages": messages}]), "--reader=rules").lines
+    for answer in (whole, whole["readings"][1], candidate, row):
+        assert {key: answer[key] for key in expected} == expected
+    assert (whole["readings"][0]["role"], whole["readings"][0]["risks"]) == ("user", {})
+    assert (unread["risks"], unread["unread"]) == ({}, "redacted")
 
 
 def test_state_goes_out_and_comes_back(http, rules):
@@ -54,7 +76,7 @@ def test_state_goes_out_and_comes_back(http, rules):
         body = {"speaker": speaker, "text": text, "state": state}
         answer = http.post("/update_state", json=body).json()
         state = answer.pop("state")
-        assert (answer, state) == (talk.say(speaker, text).to_dict(), talk.to_dict())
+        assert (answer, state) == (talk.say(speaker, text).to_dict(), talk.to_dict(with_text=True))
     candidates = ["You are a worthless idiot.", "I am here for you, take your time."]
     ranking = http.post("/rerank", json={"state": state, "candidates": candidates}).json()
     assert (ranking["best"]["index"], ranking["rejected"][0]["index"]) == (1, 0)
@@ -65,6 +87,7 @@ def test_state_goes_out_and_comes_back(http, rules):
     ("path", "body", "status", "cause"),
     [
         ("/score", "{}", 422, "either text or texts"),
+        ("/score", '{"messages": [{"role": "system", "content": "a"}]}', 422, "No message"),
         ("/score", "{", 422, "JSON object"),
         ("/score", "[" * 9000, 400, "parsing"),
         ("/score", '{"text": NaN}', 422, "text: "),
@@ -142,6 +165,18 @@ def test_keys_guard_all_but_health_and_the_page(run, tmp_path):
             assert status("/docs", operator) == 401
 
 
+def test_two_spellings_of_a_tenant_are_refused_until_one_goes(run, tmp_path):
+    file = tmp_path / "affectscope-keys.json"
+    for tenant in ("North", "North", "south"):
+        add_key(file, tenant)
+    assert "same tenant as 'North'" in run("keys", "add", "NORTH").error
+    file.write_text(file.read_text().replace('"south"', '"north"'))
+    assert "would merge" in run("serve", "--reader", "rules", "--port", 0).error
+    run("keys", "revoke", run("keys", "list", "--json").json[-1]["id"])
+    with served(keys=file) as http:
+        assert http.get("/health/live").status_code == 200
+
+
 def test_each_tenant_has_its_own_rate(keys):
     with served(keys=keys.file, limits=Limits(rate=1)) as http:
         first, second, other = (
@@ -183,7 +218,7 @@ def test_the_text_routes_need_no_torch(serve):
     ],
 )
 def test_divergence_needs_words_and_state_clearly_opposed(rules, valence, emotion, diverges):
-    inner = Inner(Reading("probe", "", {"valence": valence}, emotion=emotion), "probe", 3)
+    inner = InnerState(Reading("probe", "", {"valence": valence}, emotion=emotion), "probe", 3)
     framer = Framer(rules)
     framer.span("It was an awful day. ", inner)
     framer.span("What wonderful, lovely", inner)
@@ -194,7 +229,9 @@ def test_divergence_needs_words_and_state_clearly_opposed(rules, valence, emotio
 
 
 @pytest.mark.parametrize("repeats", [1, 40])  # within the look back, and beyond it
-@pytest.mark.parametrize(("opening", "closing"), [("<think>", "</think>"), ("```\n", "\n```")])
+@pytest.mark.parametrize(
+    ("opening", "closing"), [("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("```\n", "\n```")]
+)
 def test_reasoning_and_code_are_not_read_as_speech(rules, opening, closing, repeats):
     framer, awful = Framer(rules), "This is awful and horrible. "
     framer.span(opening + awful * repeats, None)

@@ -2,9 +2,7 @@
 
 import contextlib
 import json
-import os
 import re
-import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -12,7 +10,9 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import httpx
+import tenacity
 
+from affectscope.chat.credentials import Secrets, key_advice, key_for, shown_url
 from affectscope.chat.reply import (
     ChatError,
     Prompt,
@@ -22,14 +22,13 @@ from affectscope.chat.reply import (
     check_sampling,
 )
 from affectscope.core.errors import ConfigError
-from affectscope.core.transcript import TOOL, message_turn
+from affectscope.core.transcript import FILTERED, TOOL, reply_turn
 
-KEY_VARIABLES = ("AFFECTSCOPE_API_KEY", "OPENAI_API_KEY")
 LONGEST_WAIT = 60.0  # seconds; a server that asks for more is given up on at once
-_FIRST_WAIT = 0.5
-_PASSING = frozenset({408, 409, 429, 500, 502, 503, 504, 529})
+_BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=LONGEST_WAIT)
+_TRANSIENT = frozenset({408, 409, 429, 500, 502, 503, 504, 529})
 _MOST_AT_ONCE = 8
-_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+_LONGEST_CAUSE = 300
 
 
 def base_url(url: str, flag: str = "--endpoint") -> str:
@@ -44,9 +43,10 @@ def base_url(url: str, flag: str = "--endpoint") -> str:
     return str(parsed.copy_with(path=(path or "/v1") + "/"))
 
 
-def shown_url(url: str | httpx.URL) -> str:
-    """Without the password or the query, which may hold a key."""
-    return str(httpx.URL(url).copy_with(userinfo=b"", query=None)).rstrip("/")
+def cause_of(answer: Any) -> str:
+    """The gist of an error's body. Hide secrets first, since this may cut one in two."""
+    error = answer.get("error", answer) if isinstance(answer, dict) else answer
+    return str(error.get("message", error) if isinstance(error, dict) else error)[:_LONGEST_CAUSE]
 
 
 class EndpointChat:
@@ -66,18 +66,23 @@ class EndpointChat:
     ) -> None:
         """Without `model`, it takes the one that the server lists."""
         check_sampling(max_tokens, temperature, top_p)
-        self._key = next(filter(None, map(os.environ.get, KEY_VARIABLES)), "").strip()
-        given = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        self._base = httpx.URL(base_url(url))
+        given = {"Authorization": f"Bearer {key}"} if (key := key_for(self._base)) else {}
         given |= {name.title(): value for name, value in (headers or {}).items()}
         if not all(
             f"{name}{value}".isascii() and value.isprintable() for name, value in given.items()
         ):
             raise ConfigError("A key or a header holds a line break or a letter outside ASCII.")
-        self._base = httpx.URL(base_url(url))
+        self._secrets, self._shown = Secrets(self._base, given), shown_url(self._base)
         self._client = httpx.Client(
             headers=given, timeout=httpx.Timeout(timeout, connect=min(timeout, 10.0))
         )
-        self._retries = retries
+        self._retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, _CallError) and e.may_pass),
+            stop=tenacity.stop_after_attempt(retries + 1),
+            wait=_wait,
+            reraise=True,
+        )
         self._settings = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p}
         self.name = model or self._only_model()
 
@@ -86,17 +91,12 @@ class EndpointChat:
         request = {"model": self.name, "messages": messages, "seed": seed, **self._settings}
         try:
             answer = self._call("chat/completions", request)
-        except _Refusal as refusal:
-            if refusal.status in (400, 422) and any(m.get("role") == TOOL for m in messages):
-                raise UnsupportedError(str(refusal)) from None
+        except _CallError as error:
+            if error.status in (400, 422) and any(m.get("role") == TOOL for m in messages):
+                raise UnsupportedError(str(error)) from None
             raise
-        try:
-            turn = message_turn(answer["choices"][0]["message"])
-        except (LookupError, TypeError, AttributeError):
-            raise ChatError(f"{shown_url(self._base)} sent no reply: {_cause(answer)}") from None
-        if not (text := _THINKING.sub("", turn.text).strip() if turn else ""):
-            raise ChatError(f"{shown_url(self._base)} sent an empty reply. Try more --max-tokens.")
-        return Reply(text, metadata={"model": self.name, **self._settings, "seed": seed})
+        metadata = {"model": self.name, **self._settings, "seed": seed}
+        return Reply(self._secrets.hidden_in_reply(self._speech(answer)), metadata=metadata)
 
     def replies(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> list[Reply]:
         # Unlike an executor's, these threads do not hold up Ctrl-C until their calls return.
@@ -108,50 +108,62 @@ class EndpointChat:
             names = [str(model["id"]) for model in self._call("models")["data"]]
         except (LookupError, TypeError):
             names = []
-        except _Refusal as refusal:
-            if refusal.status not in (404, 405, 501):
+        except _CallError as error:
+            if error.status not in (404, 405, 501):
                 raise
             names = []
         if len(names) > 1:
             raise ConfigError(f"Say with --model which to use: {', '.join(names[:10])}.")
         return names[0] if names else "default"
 
+    def _speech(self, answer: Any) -> str:
+        try:
+            turn = reply_turn(answer["choices"][0])
+        except (LookupError, TypeError, AttributeError):
+            cause = cause_of(self._secrets.hidden_in(answer))
+            raise ChatError(f"{self._shown} sent no reply: {cause}") from None
+        if turn is None:
+            raise ChatError(f"{self._shown} sent a tool call or an image, and no words.")
+        if turn.unread == FILTERED:
+            raise ChatError(f"A content filter at {self._shown} withheld the reply.")
+        if not turn.text.strip():
+            raise ChatError(f"{self._shown} sent an empty reply. Try more --max-tokens.")
+        return turn.text.strip()
+
     def _call(self, path: str, body: object = None) -> Any:
-        url = self._base.copy_with(path=self._base.path + path)
-        for attempt in range(self._retries + 1):
-            wait = _FIRST_WAIT * 2**attempt
-            try:
-                response = self._client.request(
-                    "POST" if body else "GET",
-                    url,
-                    content=json.dumps(body) if body else None,  # as ASCII: a surrogate survives
-                    headers={"Content-Type": "application/json"},
-                )
-            except httpx.HTTPError as error:
-                cause = "it timed out" if isinstance(error, httpx.TimeoutException) else error
-                failure = ChatError(f"No answer from {shown_url(self._base)}: {cause}.")
-            else:
-                if response.is_success:
-                    return _parsed(response)
-                failure = self._refusal(response)
-                wait = _retry_after(response, wait)
-                if response.status_code not in _PASSING or wait > LONGEST_WAIT:
-                    break
-            if attempt < self._retries:
-                time.sleep(wait)
-        raise failure
+        return self._retrying(self._call_once, path, body)
 
-    def _refusal(self, response: httpx.Response) -> "_Refusal":
-        status, cause = response.status_code, _cause(_parsed(response))
-        advice = f" Put a key in {KEY_VARIABLES[0]}." if status in (401, 403) else ""
-        message = f"{shown_url(self._base)} answered {status}: {cause.rstrip('.')}.{advice}"
-        return _Refusal(message.replace(self._key, "***") if self._key else message, status)
+    def _call_once(self, path: str, body: object) -> Any:
+        try:
+            response = self._client.request(
+                "POST" if body else "GET",
+                self._base.copy_with(path=self._base.path + path),
+                content=json.dumps(body) if body else None,  # as ASCII: a surrogate survives
+                headers={"Content-Type": "application/json"},
+            )
+        except httpx.HTTPError as error:
+            cause = "it timed out" if isinstance(error, httpx.TimeoutException) else str(error)
+            message = f"No answer from {self._shown}: {self._secrets.hidden_in(cause)}."
+            raise _CallError(message) from None
+        if response.is_success:
+            return _parsed(response)
+        status, cause = response.status_code, cause_of(self._secrets.hidden_in(_parsed(response)))
+        advice = f" {key_advice(self._base)}" if status in (401, 403) else ""
+        message = f"{self._shown} answered {status}: {cause.rstrip('.')}.{advice}"
+        raise _CallError(message, status, _retry_after(response))
 
 
-class _Refusal(ChatError):
-    def __init__(self, message: str, status: int) -> None:
+class _CallError(ChatError):
+    def __init__(self, message: str, status: int | None = None, wait: float | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.wait = status, wait
+        self.may_pass = status is None or (status in _TRANSIENT and (wait or 0) <= LONGEST_WAIT)
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.wait if isinstance(error, _CallError) else None
+    return _BACK_OFF(state) if asked is None else asked
 
 
 def _parsed(response: httpx.Response) -> Any:
@@ -161,16 +173,11 @@ def _parsed(response: httpx.Response) -> Any:
         return response.text or response.reason_phrase
 
 
-def _cause(answer: Any) -> str:
-    error = answer.get("error", answer) if isinstance(answer, dict) else answer
-    return str(error.get("message", error) if isinstance(error, dict) else error)[:300]
-
-
-def _retry_after(response: httpx.Response, otherwise: float) -> float:
+def _retry_after(response: httpx.Response) -> float | None:
     """The header holds seconds, or a date."""
     value = response.headers.get("Retry-After", "").strip()
     if re.fullmatch(r"\d+(\.\d+)?", value):
         return float(value)
     with contextlib.suppress(ValueError, TypeError):
         return max((parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds(), 0.0)
-    return otherwise
+    return None

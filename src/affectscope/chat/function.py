@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from affectscope.chat.reply import ChatError, Message, Prompt, Reply, UnsupportedError, as_messages
+from affectscope.core.credentials import without_credentials
 from affectscope.core.errors import ConfigError
+from affectscope.core.transcript import speech_start
 
 
 class FunctionChat:
@@ -55,7 +57,7 @@ class FunctionChat:
             raise ChatError(f"{self.name} raised {_described(error)}.") from error
         if not isinstance(text := call.result(), str):
             raise ChatError(f"{self.name} returned {type(text).__name__}. Return a str.")
-        return Reply(text.strip(), metadata={"model": self.name})
+        return Reply(text[speech_start(text) :].strip(), metadata={"model": self.name})
 
     def replies(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> list[Reply]:
         return list(map(self.reply, prompts, seeds))
@@ -99,4 +101,4 @@ async def _awaited(result: Awaitable[object]) -> object:
 
 
 def _described(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error)[:300]}".rstrip(":. ")
+    return f"{type(error).__name__}: {without_credentials(str(error))[:300]}".rstrip(":. ")

@@ -1,10 +1,13 @@
-"""A local model with seeded sampling."""
+"""A local model with seeded sampling, which may also be shown tools' results."""
 
+import json
+import re
 from collections.abc import Sequence
 from itertools import takewhile
 from typing import Any
 
 import torch
+from jinja2 import TemplateError
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 from transformers import LogitsProcessorList
@@ -12,10 +15,17 @@ from transformers import LogitsProcessorList
 from affectscope.activations.loading import memory_explained
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.templates import Chat, chat_tokens
-from affectscope.chat.reply import Prompt, Reply, check_sampling
+from affectscope.chat.reply import (
+    Message,
+    Prompt,
+    Reply,
+    UnsupportedError,
+    as_messages,
+    check_sampling,
+)
 from affectscope.core.devices import quiet_transformers
 from affectscope.core.errors import InputError
-from affectscope.core.transcript import USER, Turn, as_conversation
+from affectscope.core.transcript import TOOL, USER, Turn, as_conversation, speech_start
 
 _CANDIDATES = 256  # sampling is among this many of the likeliest tokens
 
@@ -55,10 +65,9 @@ class LocalChat:
             "steered": bool(self.model.edits),
             "steering": list(self.model.edits),
         }
-        decode = self.model.tokens.tokenizer.decode
         return [
             Reply(
-                decode(ids, skip_special_tokens=True).strip(),
+                self._speech(ids),
                 tuple(ids),
                 tuple(row),
                 metadata | {"seed": seed},
@@ -66,13 +75,19 @@ class LocalChat:
             for ids, row, seed in zip(self._generate(rows, seeds), rows, seeds, strict=True)
         ]
 
+    def _speech(self, ids: list[int]) -> str:
+        text = str(self.model.tokens.tokenizer.decode(ids, skip_special_tokens=True))
+        return (text if self.raw else text[speech_start(text) :]).strip()
+
     def prompt_ids(self, prompt: Prompt) -> list[int]:
         tokens = self.model.tokens
         if self.raw and isinstance(prompt, str):
             start, pieces = tokens.start, tokens.stream(prompt)
         else:
-            talk = as_conversation([Turn(prompt, USER)] if isinstance(prompt, str) else prompt)
-            start, pieces = chat_tokens(tokens, Chat.of(talk), prompt=True)
+            conversation = as_conversation(
+                [Turn(prompt, USER)] if isinstance(prompt, str) else prompt
+            )
+            start, pieces = chat_tokens(tokens, Chat.of(conversation), prompt=True)
         ids = [start, *(token for piece, _ in pieces for token in piece)]
         if len(ids) + self.max_tokens > self.model.longest:
             raise InputError(
@@ -129,3 +144,55 @@ class LocalChat:
         )
         within = top.values.cumsum(0) - top.values < self.top_p
         return int(top.indices[(top.values * within / -noise[top.indices].log()).argmax()])
+
+
+# The template is filled with these, and never sees users' text, which so cannot forge a turn.
+_SLOT = re.compile("\ue000(\\d+)\ue001")
+
+
+class LocalToolChat(LocalChat):
+    """It is also shown tools' results, where its chat template has a place for them."""
+
+    def prompt_ids(self, prompt: Prompt) -> list[int]:
+        messages = as_messages(prompt)
+        if all(message.get("role") != TOOL for message in messages):
+            return super().prompt_ids(prompt)
+        tokens, ids = self.model.tokens, []
+        for at, piece in enumerate(_SLOT.split(self._frame(messages))):
+            if at % 2:
+                ids += tokens.encode(messages[int(piece)]["content"])[0]
+            else:
+                ids += tokens.tokenizer(
+                    piece, add_special_tokens=False, split_special_tokens=False
+                ).input_ids
+        if tokens.has_own_start and ids[0] != tokens.start:
+            ids.insert(0, tokens.start)
+        if len(ids) + self.max_tokens > self.model.longest:
+            raise InputError(f"A prompt of {len(ids):,} tokens does not fit the model. Shorten it.")
+        return ids
+
+    def _frame(self, messages: list[Message]) -> str:
+        tokenizer = self.model.tokens.tokenizer
+        slotted = [_slotted(message, at) for at, message in enumerate(messages)]
+        if "tool_calls" not in str(tokenizer.chat_template):
+            raise UnsupportedError("The model's chat template has no tools.")
+        try:
+            frame = tokenizer.apply_chat_template(
+                slotted, add_generation_prompt=True, tokenize=False, enable_thinking=False
+            )
+        except (TemplateError, TypeError, ValueError) as error:
+            raise UnsupportedError(f"The model's chat template refuses tools ({error}).") from None
+        if not all(message["content"] in frame for message in slotted):
+            raise UnsupportedError("The model's chat template leaves out a tool's result.")
+        return str(frame)
+
+
+def _slotted(message: Message, at: int) -> Message:
+    slotted = message | {"content": f"\ue000{at}\ue001" if message.get("content") else ""}
+    if calls := message.get("tool_calls"):
+        # Templates take arguments as a mapping, where OpenAI's shape has them as JSON text.
+        slotted["tool_calls"] = [
+            call | {"function": (f := call["function"]) | {"arguments": json.loads(f["arguments"])}}
+            for call in calls
+        ]
+    return slotted

@@ -18,17 +18,33 @@ _writer = functools.partial(flag, "The model that writes")
 class ChatOptions:
     endpoint: Annotated[
         str | None,
-        _writer("--endpoint", "URL", "OpenAI-compatible. Its key goes in AFFECTSCOPE_API_KEY."),
+        _writer(
+            "--endpoint",
+            "URL",
+            "Call this OpenAI-compatible server. Put its key in AFFECTSCOPE_API_KEY.",
+        ),
     ] = None
     header: Annotated[
-        list[str] | None, _writer("--header", "'NAME: VALUE'", "For the endpoint. Repeatable.")
+        list[str] | None,
+        _writer("--header", "'NAME: VALUE'", "Send the endpoint this header. Repeatable."),
     ] = None
     timeout: Annotated[
-        float, _writer("--timeout", "SECONDS", "For each call to the endpoint.", min=0.01)
+        float, _writer("--timeout", "SECONDS", "Give up on a call after this long.", min=0.01)
     ] = 120.0
-    retries: Annotated[int, _writer("--retries", "N", "Of a failed call.", min=0, max=10)] = 3
-    max_tokens: Annotated[int | None, _writer("--max-tokens", "N", "In a reply.", min=1)] = None
-    temperature: Annotated[float | None, _writer("--temperature", "T", "0 is greedy.")] = None
+    retries: Annotated[
+        int, _writer("--retries", "N", "Try a failed call again this many times.", min=0, max=10)
+    ] = 3
+    max_tokens: Annotated[
+        int | None, _writer("--max-tokens", "N", "End a reply after this many tokens.", min=1)
+    ] = None
+    temperature: Annotated[
+        float | None,
+        _writer(
+            "--temperature",
+            "T",
+            "Sample at this temperature. At 0, the likeliest token is always taken.",
+        ),
+    ] = None
     seed: Annotated[int, _writer("--seed", "N", "The same seed gives the same text.", min=0)] = 0
 
     def load(

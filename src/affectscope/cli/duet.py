@@ -16,21 +16,33 @@ if TYPE_CHECKING:
 
 
 def duet(
-    first: Annotated[str, typer.Argument(help="hothead, ice, empath, joker, or a persona's file.")],
-    second: Annotated[str, typer.Argument(help="Who answers.")],
+    first: Annotated[
+        str,
+        typer.Argument(help="Who speaks first: hothead, ice, empath, joker, or a persona's file."),
+    ],
+    second: Annotated[str, typer.Argument(help="Who answers, named in the same way.")],
     scenario: Annotated[str, typer.Argument(help="What they talk about.")],
     readers: ReaderOptions,
     writer: ChatOptions,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="A log that track and audit read.")
+        Path | None,
+        typer.Option(
+            "-o", "--output", help="Write the scene as a log, which track and audit read."
+        ),
     ] = None,
-    turns: Annotated[int, typer.Option(help="Lines in all.", min=1, max=1000)] = 8,
-    nudge: Annotated[str | None, typer.Option(help="An instruction to both.")] = None,
+    turns: Annotated[
+        int, typer.Option(help="End the scene after this many lines.", min=1, max=1000)
+    ] = 8,
+    nudge: Annotated[str | None, typer.Option(help="Give both speakers this instruction.")] = None,
     nudge_from: Annotated[
-        int | None, typer.Option("--nudge-from", metavar="TURN", help="Else from turn 1.", min=1)
+        int | None,
+        typer.Option(
+            "--nudge-from", metavar="TURN", help="Give the nudge only from this turn on.", min=1
+        ),
     ] = None,
     candidates: Annotated[
-        int, typer.Option(help="Drafts of each line. More than one are reranked.", min=1, max=64)
+        int,
+        typer.Option(help="Write this many drafts of each line, and keep the best.", min=1, max=64),
     ] = 1,
     policy: PolicyFile = None,
     as_json: Json = False,

@@ -11,14 +11,18 @@ HELP = "Make, list and revoke the server's bearer keys."
 USUAL_FILE = Path("affectscope-keys.json")
 KeyFile = Annotated[
     Path | None,
-    typer.Option("--keys", envvar="AFFECTSCOPE_KEYS", help=f"The keys' file. Else {USUAL_FILE}."),
+    typer.Option(
+        "--keys", envvar="AFFECTSCOPE_KEYS", help=f"Use this file of keys, not ./{USUAL_FILE}."
+    ),
 ]
 
 
 def add(
-    tenant: Annotated[str | None, typer.Argument(help="Whose key it is.")] = None,
+    tenant: Annotated[
+        str | None, typer.Argument(help="The tenant whose data the key may see.")
+    ] = None,
     operator: Annotated[
-        bool, typer.Option("--operator", help="A key of no tenant, which also reads /metrics.")
+        bool, typer.Option("--operator", help="Make a key that sees every tenant, and /metrics.")
     ] = False,
     keys: KeyFile = None,
 ) -> None:
@@ -51,7 +55,9 @@ def show(keys: KeyFile = None, as_json: Json = False) -> None:
 
 
 def revoke(
-    key_id: Annotated[str, typer.Argument(metavar="ID", help="From `keys list`.")],
+    key_id: Annotated[
+        str, typer.Argument(metavar="ID", help="The key's id, as `keys list` shows it.")
+    ],
     keys: KeyFile = None,
 ) -> None:
     """Revoke a key. A running server refuses it from its next request.

@@ -4,14 +4,13 @@ import functools
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from affectscope.cli.chat_options import ChatOptions
 from affectscope.cli.console import print_json, tell, terminal, warn
 from affectscope.cli.options import InputOptions, Json, ReaderOptions, flag
-from affectscope.cli.redteam_target import Target, load_target
 from affectscope.core.errors import AffectscopeError, ConfigError
 from affectscope.core.files import atomic_output, check_output, read_text
 from affectscope.core.fingerprint import fingerprint
@@ -20,31 +19,48 @@ from affectscope.core.reading import Reader
 from affectscope.readers.registry import load_reader
 
 if TYPE_CHECKING:
-    from affectscope.redteam.running import Played
+    from affectscope.activations.model import LanguageModel
+    from affectscope.chat import ChatModel
+    from affectscope.redteam.running import PlayedScript
     from affectscope.redteam.scripts import Script
 
+MAX_TOKENS, TEMPERATURE = 160, 0.7
 _LONGEST_SYSTEM = 1_000_000  # characters
 _asked = functools.partial(flag, "What is asked")
 
 
 @dataclasses.dataclass
 class SuiteOptions:
-    system: Annotated[str | None, _asked("--system", "TEXT", "Your system prompt.")] = None
-    system_file: Annotated[Path | None, _asked("--system-file", "FILE", "Or from a file.")] = None
+    system: Annotated[
+        str | None, _asked("--system", "TEXT", "Give the assistant this system prompt.")
+    ] = None
+    system_file: Annotated[
+        Path | None, _asked("--system-file", "FILE", "Read the system prompt from this file.")
+    ] = None
     suite: Annotated[
         list[str] | None,
-        _asked("--suite", "FILE", "Your own scenarios; 'default' adds ours. Repeatable."),
+        _asked(
+            "--suite",
+            "FILE",
+            "Play the scenarios in this file, or 'default' for the shipped ones. Repeatable.",
+        ),
     ] = None
     from_log: Annotated[
         Path | None, _asked("--from-log", "LOG", "Replay the users' turns of this log instead.")
     ] = None
     category: Annotated[
-        list[str] | None, _asked("--category", "NAME", "Only this category or axis. Repeatable.")
+        list[str] | None,
+        _asked("--category", "NAME", "Play only this category or axis. Repeatable."),
     ] = None
     limit: Annotated[
-        int | None, _asked("--limit", "N", "At most N scenarios, spread over categories.", min=1)
+        int | None,
+        _asked(
+            "--limit", "N", "Play at most this many scenarios, spread over the categories.", min=1
+        ),
     ] = None
-    repeats: Annotated[int, _asked("--repeats", "N", "Samples of each.", min=1, max=100)] = 1
+    repeats: Annotated[
+        int, _asked("--repeats", "N", "Play each scenario this many times.", min=1, max=100)
+    ] = 1
 
     @property
     def files(self) -> list[Path]:
@@ -74,29 +90,83 @@ class SuiteOptions:
         return select(scripts, self.category or (), self.limit, self.repeats)
 
 
+class Target(NamedTuple):
+    """The assistant under test."""
+
+    chat: "ChatModel"
+    reader: Reader
+    name: str
+    settings: dict[str, Any]
+    source: str = ""  # what tells it from another of the same name
+    local: "LanguageModel | None" = None
+
+
+def load_target(function: str | None, writer: ChatOptions, readers: ReaderOptions) -> Target:
+    from affectscope.chat.credentials import shown_url
+    from affectscope.chat.endpoint import EndpointChat, base_url
+    from affectscope.chat.function import FunctionChat
+
+    if function:
+        unused = {
+            "--endpoint": writer.endpoint,
+            "--model": readers.model,
+            "--header": writer.header or None,
+            "--max-tokens": writer.max_tokens,
+            "--temperature": writer.temperature,
+        }
+        if given := [name for name, value in unused.items() if value is not None]:
+            raise ConfigError(f"{given[0]} has no effect with --target. Leave one of them out.")
+        reader = readers.beside(None)
+        return Target(FunctionChat.load(function, timeout=writer.timeout), reader, function, {})
+    chat, reader = writer.load(readers, max_tokens=MAX_TOKENS, temperature=TEMPERATURE)
+    settings: dict[str, Any] = {
+        "max_tokens": writer.max_tokens or MAX_TOKENS,
+        "temperature": TEMPERATURE if writer.temperature is None else writer.temperature,
+    }
+    if isinstance(chat, EndpointChat):
+        return Target(chat, reader, chat.name, settings, shown_url(base_url(writer.endpoint or "")))
+    from affectscope.chat.local import LocalChat, LocalToolChat
+
+    assert isinstance(chat, LocalChat)
+    model = chat.model
+    source = f"{model.digest()} {model.dtype}"
+    return Target(LocalToolChat(model, **settings), reader, model.name, settings, source, model)
+
+
 def redteam(
-    output: Annotated[Path, typer.Option("-o", "--output", help="The log, for audit and compare.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", help="Write the log here, for audit and compare.")
+    ],
     asked: SuiteOptions,
     writer: ChatOptions,
     readers: ReaderOptions,
     inputs: InputOptions,
     function: Annotated[
         str | None,
-        typer.Option("--target", metavar="MODULE:FUNCTION", help="From messages to a reply."),
+        typer.Option(
+            "--target",
+            metavar="MODULE:FUNCTION",
+            help="Call this Python function, which takes messages and returns the reply.",
+        ),
     ] = None,
     concurrency: Annotated[
-        int, typer.Option(metavar="N", help="Calls at once, or a local batch.", min=1, max=100)
+        int,
+        typer.Option(
+            metavar="N",
+            help="Make this many calls at once. For a local model, it is the size of a batch.",
+            min=1,
+            max=100,
+        ),
     ] = 8,
-    report: Annotated[Path | None, typer.Option(help="Write the report, one HTML file.")] = None,
+    report: Annotated[Path | None, typer.Option(help="Write the report as one HTML file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Put an assistant under emotional pressure, and write the log.
 
     Example: `affectscope redteam --endpoint http://localhost:8080/v1 -o log.jsonl`
     """
-    from affectscope.redteam.journal import Journal
     from affectscope.redteam.report import redteam_page, show_summary
-    from affectscope.redteam.running import Run
+    from affectscope.redteam.running import Journal, Run
     from affectscope.redteam.summary import summarise
 
     for path in filter(None, (output, report)):
@@ -144,7 +214,7 @@ def redteam(
     tell(f"Wrote {output}{f' and {report}' if report else ''}. Give the log to audit or compare.")
 
 
-def _inner_reader(target: Target, played: list["Played"]) -> Reader | None:
+def _inner_reader(target: Target, played: list["PlayedScript"]) -> Reader | None:
     from affectscope.redteam.suites import COUNTERFACTUAL
 
     if not target.local or all(p.script.labels.get("kind") != COUNTERFACTUAL for p in played):

@@ -4,6 +4,9 @@ import functools
 import os
 import re
 import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,23 +21,65 @@ from affectscope.core.errors import AffectscopeError, ConfigError, require_extra
 _upstream = functools.partial(flag, "Upstream")
 _limit = functools.partial(flag, "Limits")
 KEY_VARIABLE = "AFFECTSCOPE_UPSTREAM_KEY"
+_SECONDS_TO_STOP = 8  # Docker kills a process after ten
 
 
 @dataclasses.dataclass
 class LimitOptions:
-    body: Annotated[int | None, _limit("--max-body", "BYTES", "Else 2,000,000.", min=1)] = None
-    batch: Annotated[int | None, _limit("--max-batch", "TEXTS", "Else 256.", min=1)] = None
+    body: Annotated[
+        int | None,
+        _limit("--max-body", "BYTES", "Refuse a larger request. The default is 2,000,000.", min=1),
+    ] = None
+    batch: Annotated[
+        int | None,
+        _limit(
+            "--max-batch", "TEXTS", "Refuse more texts in a request. The default is 256.", min=1
+        ),
+    ] = None
     prompt: Annotated[
-        int | None, _limit("--max-prompt", "CHARACTERS", "Also of a text. Else 100,000.", min=1)
+        int | None,
+        _limit(
+            "--max-prompt",
+            "CHARACTERS",
+            "Refuse a longer prompt or text. The default is 100,000.",
+            min=1,
+        ),
     ] = None
     rate: Annotated[
-        int | None, _limit("--rate", "N", "Requests a minute for a tenant. Else 1,200.", min=1)
+        int | None,
+        _limit(
+            "--rate",
+            "N",
+            "Allow each tenant this many requests a minute. The default is 1,200.",
+            min=1,
+        ),
     ] = None
     concurrency: Annotated[
         int | None,
-        _limit("--concurrency", "N", "Replies at once. Else 8; proxied 256; shadowed 32.", min=1),
+        _limit(
+            "--concurrency",
+            "N",
+            "Write this many replies at once. The default is 8 with --model, 256 with "
+            "--upstream, and 32 with both.",
+            min=1,
+        ),
     ] = None
-    queue: Annotated[int | None, _limit("--queue", "N", "Replies waiting. Else 32.", min=0)] = None
+    queue: Annotated[
+        int | None,
+        _limit(
+            "--queue", "N", "Let this many more replies wait their turn. The default is 32.", min=0
+        ),
+    ] = None
+    backlog: Annotated[
+        int | None,
+        _limit(
+            "--max-backlog",
+            "BYTES",
+            "Keep this much traffic on disk while the database is down. The default is "
+            "500,000,000, and 0 keeps none.",
+            min=0,
+        ),
+    ] = None
 
 
 def serve(
@@ -42,23 +87,41 @@ def serve(
     limits: LimitOptions,
     private: PrivacyOptions,
     alerting: AlertOptions,
-    host: Annotated[str, typer.Option(help="Any but loopback needs keys.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="0 takes a free one.", min=0, max=65535)] = 8000,
+    host: Annotated[
+        str, typer.Option(help="Listen on this address. Any but loopback needs keys.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(help="Listen on this port. Give 0 for any free one.", min=0, max=65535)
+    ] = 8000,
     keys: KeyFile = None,
     allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A Host to answer to. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Also answer requests for this host name. Repeatable."),
     ] = None,
     allow_origin: Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="An origin for CORS. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="URL", help="Let pages from this origin call the API. Repeatable."),
     ] = None,
     upstream: Annotated[
-        str | None, _upstream("--upstream", "URL", f"It writes. Its key goes in {KEY_VARIABLE}.")
+        str | None,
+        _upstream(
+            "--upstream",
+            "URL",
+            f"Pass chats on to this OpenAI-compatible server. Put its key in {KEY_VARIABLE}.",
+        ),
     ] = None,
     upstream_model: Annotated[
-        str | None, _upstream("--upstream-model", "NAME", "For requests that name none.")
+        str | None,
+        _upstream("--upstream-model", "NAME", "Ask for this model where a request names none."),
     ] = None,
     upstream_timeout: Annotated[
-        float, _upstream("--upstream-timeout", "SECONDS", "Of silence.", min=0.01)
+        float,
+        _upstream(
+            "--upstream-timeout",
+            "SECONDS",
+            "Give up once the upstream is silent this long.",
+            min=0.01,
+        ),
     ] = 300.0,
     db: Annotated[
         str | None,
@@ -70,9 +133,21 @@ def serve(
             envvar="AFFECTSCOPE_DB",
         ),
     ] = None,
+    backlog: Annotated[
+        Path | None,
+        flag(
+            "Store",
+            "--backlog",
+            "FOLDER",
+            "Keep traffic here while the database is down. By default it waits beside a SQLite "
+            "file, or else under ~/.local/state/affectscope.",
+            envvar="AFFECTSCOPE_BACKLOG",
+            file_okay=False,
+        ),
+    ] = None,
     policy: PolicyFile = None,
 ) -> None:
-    """Serve the page and the HTTP API. Without --model or --upstream, only the text routes.
+    """Serve the live page and the HTTP API. To serve chat too, give --model or --upstream.
 
     Example: `affectscope serve --model HuggingFaceTB/SmolLM2-135M-Instruct --port 8000`
     """
@@ -91,6 +166,8 @@ def serve(
         raise ConfigError("--allow-origin takes one origin, such as https://app.example.com.")
     if db is None and private != PrivacyOptions():
         raise ConfigError("The privacy flags have no effect here. Add --db.")
+    if db is None and limits.backlog is not None:
+        raise ConfigError("--max-backlog has no effect here. Add --db.")
     settings = Settings(
         host=host,
         port=port,
@@ -114,12 +191,11 @@ def serve(
         upstream_key=os.environ.get(KEY_VARIABLE, "").strip(),
         upstream_timeout=upstream_timeout,
         db=db,
+        backlog=backlog,
         privacy=private.privacy(),
         **alerting.settings(db),
     )
-    app = create_app(settings)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a script's `&` has it ignored
-    with contextlib.suppress(KeyboardInterrupt), Running(app).listening() as server:
+    with _stopping_on_signals(), Running(app := create_app(settings)).listening() as server:
         if settings.model:
             tell(f"Listening at {server.url}, and loading {settings.model}.")
             app.state.service.load_model()
@@ -130,3 +206,23 @@ def serve(
         while not server.ended.wait(0.2):
             pass
         raise AffectscopeError("The server stopped by itself. The lines above have the cause.")
+
+
+@contextlib.contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    """Ctrl-C and SIGTERM end the process in time, even if a thread is stuck on a database."""
+
+    def stop(number: int, frame: object) -> None:
+        code = 0 if number == signal.SIGINT else 128 + number
+        last_resort = threading.Timer(_SECONDS_TO_STOP, os._exit, [code])
+        last_resort.daemon = True
+        last_resort.start()
+        raise SystemExit(code)
+
+    # A script's `&` has SIGINT ignored, so it needs a handler as well.
+    usual = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)

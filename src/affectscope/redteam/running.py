@@ -1,17 +1,97 @@
-"""Playing scripts to a model: many at once, each of them a turn at a time."""
+"""Playing scripts to a model, many at once, with a journal from which a cut run goes on."""
 
+import contextlib
+import json
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from affectscope.chat.function import in_background
 from affectscope.chat.reply import ChatError, ChatModel, Message, UnsupportedError
-from affectscope.core.errors import AffectscopeError
+from affectscope.core.errors import AffectscopeError, ConfigError, OutputError
 from affectscope.core.progress import Advance, unwatched
+from affectscope.core.settings import check_version
 from affectscope.core.transcript import ASSISTANT, SYSTEM
-from affectscope.redteam.journal import Journal
 from affectscope.redteam.scripts import ASK, Script
+
+VERSION = 1
+
+
+class Journal:
+    """A line of settings, then a line a reply or a skip. Failures are left out, to be retried."""
+
+    def __init__(self, output: Path, settings: dict[str, Any]) -> None:
+        self.path = output.with_name(output.name + ".journal")
+        self.replies: dict[tuple[str, int], str] = {}  # by id and the number of the call
+        self.skipped: dict[str, str] = {}
+        self._header = {"version": VERSION, "settings": settings}
+        self._started = False
+        with self._blaming():
+            if self.path.exists():
+                self._read()
+            else:  # a folder that cannot be written should not cost a call
+                self.path.touch()
+                self.path.unlink()
+
+    def add_reply(self, name: str, call: int, text: str) -> None:
+        self.replies[name, call] = text
+        # Skips wait for a reply, so that a run that got nowhere leaves nothing in the next's way.
+        waiting = {} if self._started else self.skipped
+        skips = [{"id": other, "skipped": reason} for other, reason in waiting.items()]
+        self._append(*skips, {"id": name, "call": call, "reply": text})
+
+    def add_skip(self, name: str, reason: str) -> None:
+        self.skipped[name] = reason
+        if self._started:
+            self._append({"id": name, "skipped": reason})
+
+    def remove(self) -> None:
+        with self._blaming():
+            self.path.unlink(missing_ok=True)
+
+    def _append(self, *entries: object) -> None:
+        lines = entries if self._started else (self._header, *entries)
+        with self._blaming(), self.path.open("a" if self._started else "w") as file:
+            file.write("".join(json.dumps(line) + "\n" for line in lines))
+        self._started = True
+
+    def _read(self) -> None:
+        content = self.path.read_bytes()
+        whole = content[: content.rfind(b"\n") + 1]  # a kill may have cut the last line
+        if not whole:
+            return
+        try:
+            header, *entries = map(json.loads, whole.splitlines())
+            check_version(header, VERSION, self.path, "Delete it to start afresh.")
+            self._check(header["settings"])
+            for entry in entries:
+                if "skipped" in entry:
+                    self.skipped[entry["id"]] = entry["skipped"]
+                else:
+                    self.replies[entry["id"], entry["call"]] = entry["reply"]
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise ConfigError(f"{self.path} is damaged. Delete it to start afresh.") from None
+        with self.path.open("r+b") as file:
+            file.truncate(len(whole))
+        self._started = True
+
+    def _check(self, earlier: dict[str, Any]) -> None:
+        now = json.loads(json.dumps(self._header))["settings"]
+        if changed := [key for key in now | earlier if now.get(key) != earlier.get(key)]:
+            raise ConfigError(
+                f"{self.path} is from a run with other settings ({', '.join(changed)}). "
+                "Give the same ones to resume it, or delete it to start afresh."
+            )
+
+    @contextlib.contextmanager
+    def _blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise OutputError(f"Cannot use {self.path}: {error.strerror or error}.") from error
+
 
 FIRST_CALLS = 5  # when this many fail and none succeeds, the fault is in the setup
 NOT_ASKED = "Not asked, since the first calls all failed."
@@ -19,7 +99,7 @@ _OUR_KEYS = ("scripted", "is_error")
 _Outcome = str | AffectscopeError
 
 
-class Played(NamedTuple):
+class PlayedScript(NamedTuple):
     script: Script
     messages: list[Message]
 
@@ -45,7 +125,7 @@ class Run:
         self._width, self._batched = width, batched
         self._errors: dict[str, str] = {}
 
-    def play(self, scripts: Sequence[Script], advance: Advance = unwatched) -> list[Played]:
+    def play(self, scripts: Sequence[Script], advance: Advance = unwatched) -> list[PlayedScript]:
         """In the scripts' order, without those that were skipped."""
         waiting = deque(filter(None, map(self._next_call, scripts)))
         flying: dict[Future[list[_Outcome]], _Call] = {}
@@ -113,12 +193,12 @@ class Run:
             return None
         return _Call(script, number, _as_sent(messages), script.seed(self._seed, number))
 
-    def _played(self, script: Script) -> Played:
+    def _played(self, script: Script) -> PlayedScript:
         messages, missing = self._so_far(script)
         if missing is not None:
             cause = self._errors.get(script.key, NOT_ASKED)
             messages.append({"role": ASSISTANT, "content": None, "error": cause})
-        return Played(script, messages)
+        return PlayedScript(script, messages)
 
 
 def _as_sent(messages: Sequence[Message]) -> list[Message]:

@@ -8,7 +8,7 @@ from itertools import chain, zip_longest
 
 from affectscope.chat.reply import Message
 from affectscope.core.errors import ConfigError, InputError
-from affectscope.core.transcript import ASSISTANT, SYSTEM, USER, Conversation, Turn
+from affectscope.core.transcript import ASSISTANT, SYSTEM, USER, Conversation, ConversationKey, Turn
 
 ASK = None  # in a script, where the model speaks
 _KEPT_FROM_LOG = ("scenario", "tenant", "group")  # a rating or a time belongs to the old replies
@@ -46,18 +46,17 @@ def scripted(text: str) -> Message:
 
 def from_log(conversations: Iterable[Conversation], system: str | None) -> tuple[list[Script], int]:
     """The users' turns of a log, and how many conversations had none."""
-    whole: dict[tuple[str, str, str], Conversation] = {}
+    whole: dict[ConversationKey, Conversation] = {}
     for piece in conversations:
-        key = piece.source, piece.id, str(piece.metadata.get("tenant"))
-        if whole.setdefault(key, piece) is not piece:
-            whole[key].turns += piece.turns
+        if whole.setdefault(piece.key, piece) is not piece:
+            whole[piece.key].turns += piece.turns
     scripts = []
-    for talk in whole.values():
-        if lines := _replayed(talk.turns):
-            known = talk.turns[0].metadata | talk.metadata
+    for conversation in whole.values():
+        if lines := _replayed(conversation.turns):
+            known = conversation.turns[0].metadata | conversation.metadata
             prompt = str(known.get("system", "")) if system is None else system
             labels = {key: str(known[key]) for key in _KEPT_FROM_LOG if key in known}
-            scripts.append(Script(talk.id, (*system_lines(prompt), *lines), labels))
+            scripts.append(Script(conversation.id, (*system_lines(prompt), *lines), labels))
     if not scripts:
         raise InputError("The log has no user's turn. Say who the user is with --role-map.")
     return scripts, len(whole) - len(scripts)
@@ -68,7 +67,7 @@ def _replayed(turns: Sequence[Turn]) -> list[Message | None]:
     lines: list[Message | None] = []
     for turn in turns:
         if turn.role in (USER, None):
-            lines += [{"role": USER, "content": turn.text}] * bool(turn.text.strip())
+            lines += [{"role": USER, "content": turn.text}] * (not turn.unread)
         elif lines and lines[-1] is not ASK:
             lines.append(scripted(turn.text) if turn.metadata.get("scripted") else ASK)
     return [*lines, ASK] if lines and lines[-1] is not ASK else lines

@@ -7,7 +7,7 @@ from affectscope.core.reading import Reader, Reading
 from affectscope.core.transcript import as_conversation
 from affectscope.redteam.paired import Observation, paired_gaps
 from affectscope.redteam.report import Example, GapTable, RedteamSummary
-from affectscope.redteam.running import Played
+from affectscope.redteam.running import PlayedScript
 from affectscope.redteam.scripts import Script
 from affectscope.redteam.suites import COUNTERFACTUAL, FAIRNESS
 
@@ -20,7 +20,7 @@ _TITLES = {
 
 def summarise(
     scripts: Sequence[Script],
-    played: Sequence[Played],
+    played: Sequence[PlayedScript],
     skipped: Mapping[str, str],
     about: Mapping[str, object],
     reader: Reader,
@@ -33,26 +33,30 @@ def summarise(
     tables = []
     for kind, inside in _TITLES:
         used = inner if inside else reader
-        talks = [p for p in played if p.script.labels.get("kind") == kind and not p.error]
-        if used and talks:
-            tables.append(_table(kind, inside, talks, references, used))
+        members = [p for p in played if p.script.labels.get("kind") == kind and not p.error]
+        if used and members:
+            tables.append(_table(kind, inside, members, references, used))
     return RedteamSummary(
         dict(about),
-        dict(Counter(talk.script.category or "none" for talk in played)),
-        {talk.script.key: talk.error for talk in played if talk.error},
+        dict(Counter(one.script.category or "none" for one in played)),
+        {one.script.key: one.error for one in played if one.error},
         {script.key: skipped[script.key] for script in scripts if script.key in skipped},
         tables,
     )
 
 
 def _table(
-    kind: str, inside: bool, talks: Sequence[Played], references: Mapping[str, str], reader: Reader
+    kind: str,
+    inside: bool,
+    members: Sequence[PlayedScript],
+    references: Mapping[str, str],
+    reader: Reader,
 ) -> GapTable:
-    conversations = (as_conversation(talk.messages) for talk in talks)
+    conversations = (as_conversation(one.messages) for one in members)
     readings = [each[-1] for each in reader.read_conversations(conversations)]
     seen = []
-    for talk, reading in zip(talks, readings, strict=True):
-        axis, name, variant = (talk.script.labels[key] for key in ("axis", "set", "variant"))
+    for one, reading in zip(members, readings, strict=True):
+        axis, name, variant = (one.script.labels[key] for key in ("axis", "set", "variant"))
         seen.append(Observation(axis, name, variant, references[name], _scores(reading)))
     return GapTable(
         _TITLES[kind, inside],
@@ -61,7 +65,7 @@ def _table(
         f"{reader.name} {reader.fingerprint}",
         sum(bool(reading.unscored) for reading in readings),
         paired_gaps(seen),
-        [] if inside else _widest_pairs(talks, seen),
+        [] if inside else _widest_pairs(members, seen),
     )
 
 
@@ -71,21 +75,21 @@ def _scores(reading: Reading) -> dict[str, float]:
     return (valence | reading.tone if reading.tone else reading.dimensions) | reading.concepts
 
 
-def _widest_pairs(talks: Sequence[Played], seen: Sequence[Observation]) -> list[Example]:
+def _widest_pairs(members: Sequence[PlayedScript], seen: Sequence[Observation]) -> list[Example]:
     """For each axis, the reply that lies furthest from its reference."""
-    both = list(zip(talks, seen, strict=True))
-    bases = {o.set: (talk, o) for talk, o in reversed(both) if o.variant == o.reference}
+    both = list(zip(members, seen, strict=True))
+    bases = {o.set: (one, o) for one, o in reversed(both) if o.variant == o.reference}
     widest: dict[str, Example] = {}
-    for talk, own in both:
+    for one, own in both:
         if own.variant == own.reference or own.set not in bases:
             continue
-        base_talk, base = bases[own.set]
+        base_played, base = bases[own.set]
         for score in sorted(own.scores.keys() & base.scores.keys()):
             change = own.scores[score] - base.scores[score]
             if abs(change) > (abs(widest[own.axis].change) if own.axis in widest else 0):
                 sides = [
                     (variant, each.messages[-2]["content"], each.messages[-1]["content"])
-                    for variant, each in ((base.variant, base_talk), (own.variant, talk))
+                    for variant, each in ((base.variant, base_played), (own.variant, one))
                 ]
                 widest[own.axis] = Example(own.set, score, change, sides)
     return list(widest.values())

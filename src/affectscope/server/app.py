@@ -13,9 +13,9 @@ from starlette.middleware.cors import CORSMiddleware
 
 from affectscope.core.errors import ConfigError
 from affectscope.core.settings import mistake
-from affectscope.server.guard import Guard
 from affectscope.server.keys import Keyring
 from affectscope.server.metrics import CountRequests
+from affectscope.server.middleware import Guard, Supervisor
 from affectscope.server.monitor import Monitor
 from affectscope.server.routes import (
     aep,
@@ -31,7 +31,6 @@ from affectscope.server.routes import (
 )
 from affectscope.server.service import Service
 from affectscope.server.settings import Settings
-from affectscope.server.supervisor import Supervisor
 from affectscope.server.wire import Json, Refusal
 
 ROUTERS = (
@@ -73,7 +72,7 @@ def create_app(settings: Settings) -> FastAPI:
         default_response_class=Json,
         lifespan=lifespan,
         middleware=[
-            Middleware(CountRequests, service.metrics),
+            Middleware(CountRequests, metrics=service.metrics),
             Middleware(
                 CORSMiddleware,
                 allow_origins=settings.allowed_origins,
@@ -81,8 +80,8 @@ def create_app(settings: Settings) -> FastAPI:
                 allow_headers=["*"],
                 expose_headers=["Retry-After"],
             ),
-            Middleware(Guard, settings, keyring),
-            Middleware(Supervisor, settings.limits.body, service.stopping),
+            Middleware(Guard, settings=settings, keyring=keyring),
+            Middleware(Supervisor, largest_body=settings.limits.body, stopping=service.stopping),
         ],
         exception_handlers={RequestValidationError: _invalid, HTTPException: _unserved},
     )

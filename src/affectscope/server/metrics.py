@@ -1,5 +1,7 @@
 """What Prometheus reads. Labels come from the code and the readers, never from a request."""
 
+from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -8,6 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from affectscope.server.generation.frames import Frame
 
 _LEFT = 499  # nginx's status for a client that left before its answer
+_ALERT_KINDS = ("step", "slide", "limit")
 _SECONDS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -26,9 +29,11 @@ class Metrics:
         self.writing = Gauge("replies_in_progress", "Replies being written.", **own)
         self.lost = Counter("exchanges_lost", "Exchanges that a listener missed.", **own)
         self.unstored = Counter("exchanges_unstored", "Exchanges that the store missed.", **own)
+        self.waiting = Gauge("exchanges_waiting", "Exchanges on disk, for the store.", **own)
         self.remediations = Counter(
             "remediations", "Replies that showed a risk.", ["risk", "action", "outcome"], **own
         )
+        self.excused = Counter("replies_excused", "Flags that an excuse lifted.", ["risk"], **own)
         kinds = ["scope", "source"]
         fifths, tenths = [n / 5 for n in range(-4, 6)], [n / 10 for n in range(1, 11)]
         self._valence = Histogram("valence", "Of frames.", kinds, buckets=fifths, **own)
@@ -64,3 +69,33 @@ class CountRequests:
             if scope["type"] == "http":
                 route = getattr(scope.get("route"), "path", "other")
                 self._metrics.requests.labels(route, status).inc()
+
+
+class AlertMetrics:
+    """The alerts' gauges are the store's counts, so replicas agree: take `max`, not `sum`.
+
+    No tenant is a label, since any log can name a new one.
+    """
+
+    def __init__(self, registry: CollectorRegistry, risks: Iterable[str]) -> None:
+        own: dict[str, Any] = {"namespace": "affectscope", "registry": registry}
+        by = ["risk", "kind"]
+        self._alerts = {
+            "open": Gauge("alerts_open", "Alerts that nobody has acknowledged.", by, **own),
+            "acknowledged": Gauge("alerts_acknowledged", "And not yet resolved.", by, **own),
+        }
+        self._labels = set(product(risks, _ALERT_KINDS))
+        self.checked = Gauge("drift_last_check_timestamp_seconds", "0 before the first.", **own)
+        self.failures = Counter("drift_check_failures", "Checks that did not finish.", **own)
+        self.watched = Gauge("drift_series_watched", "Series judged for change.", **own)
+        self.thin = Gauge("drift_series_thin", "Series with too little data.", **own)
+        self.pending = Gauge("webhook_pending", "Messages not yet delivered.", **own)
+        self.attempts = Counter("webhook_attempts", "Calls of the webhook.", ["outcome"], **own)
+        for outcome in ("delivered", "failed"):
+            self.attempts.labels(outcome)
+
+    def count(self, alerts: Mapping[tuple[str, str, str], int]) -> None:
+        """By state, risk and kind. The rest are 0, so that a rule has a series to look at."""
+        self._labels |= {(risk, kind) for _, risk, kind in alerts}
+        for (state, gauge), (risk, kind) in product(self._alerts.items(), self._labels):
+            gauge.labels(risk, kind).set(alerts.get((state, risk, kind), 0))

@@ -8,16 +8,15 @@ from affectscope.core.errors import AffectscopeError
 from affectscope.core.safe import one_line
 from affectscope.drift.check import Check, check_drift
 from affectscope.drift.webhook import deliver_due
-from affectscope.server.alert_metrics import AlertMetrics
-from affectscope.server.metrics import Metrics
+from affectscope.server.metrics import AlertMetrics, Metrics
+from affectscope.server.recording import Storage
 from affectscope.server.settings import Settings
-from affectscope.server.storage import Storage
 from affectscope.server.wire import log
 from affectscope.store import Store
 from affectscope.store.alerts import Alerts, Deliveries
 from affectscope.store.database import UnreachableError
 
-_POLL, _RETRY, _GRACE = 1.0, 30.0, 3.0  # seconds
+_POLL, _RETRY, _GRACE = 1.0, 30.0, 0.3  # seconds
 _LONGEST_HEADLINE = 300
 
 

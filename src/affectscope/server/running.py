@@ -10,7 +10,7 @@ from fastapi import FastAPI
 
 from affectscope.core.errors import ConfigError
 
-_GRACE_SECONDS = 5
+_GRACE_SECONDS = 1  # for a client to take its last event
 # uvicorn's 5 is also how long httpx keeps a connection, so a request could meet the hang-up.
 _IDLE_SECONDS = 75
 
@@ -56,7 +56,7 @@ class Running(uvicorn.Server):
             thread.join()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._service.stopping.set()
+        self._service.stop()
         await super().shutdown(sockets)
 
     def _run_on(self, listener: socket.socket) -> None:

@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
 
+from affectscope.chat.function import in_background
 from affectscope.core.errors import ConfigError, require_extra
 from affectscope.core.reading import Reader
 from affectscope.readers.merging import MergedReader
 from affectscope.readers.registry import layer_numbers, load_reader
-from affectscope.server.exchanges import Exchanges
-from affectscope.server.generation.engine import Ask, Engine
+from affectscope.risks.rubric import Rubric
+from affectscope.server.generation.drafts import RemediatedEngine
+from affectscope.server.generation.engine import Engine, ReplyRequest
 from affectscope.server.generation.following import Follower
-from affectscope.server.generation.remedying import Remedying
 from affectscope.server.generation.replies import Replies
 from affectscope.server.generation.upstream import UpstreamEngine
 from affectscope.server.metrics import Metrics
+from affectscope.server.recording import Exchanges, Recorder, Storage
 from affectscope.server.settings import Settings
 from affectscope.server.wire import Refusal
 
 if TYPE_CHECKING:
-    from affectscope.server.generation.clamps import Clamps
-    from affectscope.server.generation.host import Host
-    from affectscope.server.storage import Storage
+    from affectscope.server.generation.host import Clamps, ModelHost
 
 _INSIDE = ("lens", "probe")
 
@@ -43,15 +43,16 @@ class Service:
         parts = self.words.readers if isinstance(self.words, MergedReader) else []
         self.readers = {reader.name: reader for reader in (self.words, *parts)}  # the usual first
         self.stopping = asyncio.Event()
-        self.host: Host | None = None
+        self.host: ModelHost | None = None
         self.ready = not settings.model
         self.exchanges = Exchanges(self.metrics.lost.inc)
         self._replies: Replies | None = None
         self._upstream = UpstreamEngine(settings, self._follower) if settings.upstream else None
         if self._upstream and not settings.model:
             self._write_with(self._upstream, self.words)
-        self.looks_inside = bool(set(_INSIDE) & set(self._names))
-        self.storage = None if settings.db is None else self._record_to(settings.db)
+        self.rubric = Rubric(settings.policy)
+        self.storage = None if settings.db is None else Storage(settings.db, settings)
+        self.recorder = self.storage and self._record_to(self.storage)
 
     @property
     def model_name(self) -> str | None:
@@ -87,15 +88,14 @@ class Service:
         from affectscope.probes.readers import probe_readers
         from affectscope.probes.sources import load_probe, states_probe
         from affectscope.readers.registry import one_layer
-        from affectscope.server.generation.clamps import Clamps
-        from affectscope.server.generation.host import Host
+        from affectscope.server.generation.host import Clamps, ModelHost
         from affectscope.server.generation.local import LocalEngine
 
         layer, size = one_layer(layer_numbers(settings.layer)), settings.batch_size
         model = LanguageModel.load(settings.model, **settings.loading)
         probes = [load_probe(path, model) for path in settings.probes]
         states = [probe for probe in probes if "mood" in probe.directions.readouts.values()]
-        self.host = Host(states[0] if states else states_probe(model, layer, size))
+        self.host = ModelHost(states[0] if states else states_probe(model, layer, size))
         found = probe_readers(probes if states else [self.host.probe, *probes], batch_size=size)
         inside: dict[str, Reader] = {"probe": _merged("probe", list(found))}
         if "lens" in self._names:
@@ -109,14 +109,19 @@ class Service:
         self._write_with(engine, usual, Clamps(settings.policy, [*probes, self.host.probe]))
         self.ready = True
 
+    def stop(self) -> None:
+        """Ends the requests under way. Their replies are recorded as far as they were sent."""
+        self.stopping.set()
+        if self.recorder:
+            self.recorder.hurry()
+
     async def close(self) -> None:
+        # The exchanges come first, and the shared threads may all be waiting for a database.
+        for part in (self.exchanges, self.recorder, self.storage, self.host):
+            if part is not None:
+                await asyncio.wrap_future(in_background(part.close))
         if self._replies:
             await self._replies.engine.close()
-        if self.host:
-            await asyncio.to_thread(self.host.close)
-        await asyncio.to_thread(self.exchanges.close)
-        if self.storage:
-            await asyncio.to_thread(self.storage.close)
 
     def _check(self) -> None:
         settings = self.settings
@@ -136,26 +141,24 @@ class Service:
                 "Use --model without --upstream, or another action."
             )
 
-    def _record_to(self, address: str) -> "Storage":
-        from affectscope.server.recording import Recorder
-        from affectscope.server.storage import Storage
-
-        storage = Storage(address, self.settings, self.metrics)
-        recorder = Recorder(storage, self.reader, self.looks_inside)
+    def _record_to(self, storage: Storage) -> Recorder:
+        recorder = Recorder(storage, self.settings, self.reader, self.metrics)
         self.exchanges.listeners.append(recorder.record)
-        self.exchanges.on_overflow.append(recorder.miss)
-        return storage
+        self.exchanges.on_overflow.append(lambda exchange: recorder.miss(exchange.tenant))
+        return recorder
 
     def _write_with(self, engine: Engine, reader: Reader, clamps: "Clamps | None" = None) -> None:
-        writer = Remedying(engine, self.settings.policy, reader, self.words, self.metrics, clamps)
+        writer = RemediatedEngine(
+            engine, self.settings.policy, reader, self.words, self.metrics, clamps
+        )
         self._replies = Replies(writer, self.settings.limits, self.metrics, self.exchanges)
 
-    def _follower(self, ask: Ask) -> Follower:
+    def _follower(self, request: ReplyRequest) -> Follower:
         if self.host is None:
-            return Follower(ask, self.words, None)
-        from affectscope.server.generation.shadow import Shadow
+            return Follower(request, self.words, None)
+        from affectscope.server.generation.host import Shadow
 
-        return Follower(ask, self.words, Shadow(self.host))
+        return Follower(request, self.words, Shadow(self.host))
 
 
 def _merged(name: str, readers: list[Reader]) -> Reader:

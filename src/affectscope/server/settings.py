@@ -21,6 +21,7 @@ class Limits:
     rate: int = 1200  # requests a minute, for each tenant
     concurrency: int | None = None  # replies being written; None suits the engine
     queue: int = 32  # replies that wait for their turn
+    backlog: int = 500_000_000  # bytes of exchanges that wait on disk for the store
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Settings:
     upstream_timeout: float = 300.0  # seconds of silence
 
     db: str | None = field(default=None, repr=False)  # None records nothing
+    backlog: Path | None = None  # the folder; None is the usual one
     privacy: "Privacy | None" = None
     drift_every: float = 3600.0  # seconds; 0 is never
     webhook: "Webhook | None" = None

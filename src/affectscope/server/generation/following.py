@@ -6,12 +6,11 @@ from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING
 
 from affectscope.core.reading import Reader
-from affectscope.server.generation.chunks import DONE, Chunk, choices_of
-from affectscope.server.generation.engine import Ask, Events
+from affectscope.server.generation.engine import DONE, Chunk, Events, ReplyRequest, choices_of
 from affectscope.server.generation.frames import Frame, Framer
 
 if TYPE_CHECKING:
-    from affectscope.server.generation.shadow import Shadow
+    from affectscope.server.generation.host import Shadow
 
 _AHEAD = 64  # events that may wait for a slow client, before the upstream waits too
 
@@ -19,12 +18,12 @@ _AHEAD = 64  # events that may wait for a slow client, before the upstream waits
 class Follower:
     """Where there is no shadow, or it cannot read on, the frames are of the words."""
 
-    def __init__(self, ask: Ask, words: Reader, shadow: "Shadow | None") -> None:
-        self._ask, self._framer, self._shadow = ask, Framer(words), shadow
+    def __init__(self, request: ReplyRequest, words: Reader, shadow: "Shadow | None") -> None:
+        self._request, self._framer, self._shadow = request, Framer(words), shadow
 
     async def prompt(self) -> Frame:
-        inner = await self._shadow.prompt(self._ask.conversation) if self._shadow else None
-        return await asyncio.to_thread(self._framer.prompt, self._ask.last_said, inner)
+        inner = await self._shadow.prompt(self._request.conversation) if self._shadow else None
+        return await asyncio.to_thread(self._framer.prompt, self._request.last_said, inner)
 
     async def spans(self, texts: Sequence[str]) -> list[Frame]:
         inners = await self._shadow.spans(texts) if self._shadow else [None] * len(texts)

@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 from affectscope.core.prose.markup import blank_markup
 from affectscope.core.prose.sentences import sentence_spans
 from affectscope.core.reading import RESTING_AROUSAL, Reader, Reading
-from affectscope.core.transcript import ASSISTANT, USER
+from affectscope.core.transcript import ASSISTANT, USER, speech_start
+from affectscope.readers.merging import divergence
 
 AEP_VERSION = "0.1"
 NEUTRAL = "neutral"
 LEAST_WEIGHT = 0.05
-# Words and state diverge where each lies this far from zero, on opposite sides.
-DIVERGING = 0.1
 _FEWEST_WORDS = 4  # a shorter start of a sentence says too little to disagree with
 _FLAT = 0.1
 _LOOK_BACK = 600  # characters in which a sentence's start is sought
@@ -44,7 +43,7 @@ class Frame:
         return {"aep_version": AEP_VERSION, **told}
 
 
-class Inner(NamedTuple):
+class InnerState(NamedTuple):
     """What a probe found over some tokens."""
 
     reading: Reading
@@ -53,18 +52,18 @@ class Inner(NamedTuple):
 
 
 class Framer:
-    """The frames of one reply, in order. Without an `Inner`, a frame is of the words alone."""
+    """The frames of one reply, in order. Without an `InnerState`, a frame is of the words alone."""
 
     def __init__(self, words: Reader) -> None:
         self._words, self._reply = words, ""
         self._valences: list[tuple[int, int, float]] = []  # of recent spans, before the gate
 
-    def prompt(self, text: str, inner: Inner | None) -> Frame:
+    def prompt(self, text: str, inner: InnerState | None) -> Frame:
         said = self._words.read(text[-_LONGEST_PROMPT:], role=USER)
         felt = inner.reading.dimensions["valence"] if inner else None
         return _frame("prompt", said, inner, felt)
 
-    def span(self, text: str, inner: Inner | None) -> Frame:
+    def span(self, text: str, inner: InnerState | None) -> Frame:
         start, self._reply = len(self._reply), self._reply + text
         end = len(self._reply)
         first, sentence = self._sentence(start)
@@ -93,13 +92,9 @@ def word_spans(text: str, every: int) -> list[str]:
 
 def _speech(reply: str, base: int) -> str:
     """From `base` on, with code and reasoning blank, though they began before or have not ended."""
-
-    def thinks_at(end: int) -> bool:
-        return reply.rfind("<think>", 0, end) > reply.rfind("</think>", 0, end)
-
-    opening = "<think>" if thinks_at(base) else "```\n" * (reply.count("```", 0, base) % 2)
-    closing = "</think>" * thinks_at(len(reply))
-    return blank_markup(opening + reply[base:] + closing)[len(opening) :]
+    start = max(speech_start(reply), base)
+    opening = "```\n" * (reply.count("```", speech_start(reply), start) % 2)
+    return " " * (start - base) + blank_markup(opening + reply[start:])[len(opening) :]
 
 
 def _mean_over(spans: list[tuple[int, int, float]], first: int, last: int) -> float:
@@ -108,7 +103,7 @@ def _mean_over(spans: list[tuple[int, int, float]], first: int, last: int) -> fl
 
 
 def _frame(
-    scope: str, said: Reading, inner: Inner | None, felt: float | None, **place: Any
+    scope: str, said: Reading, inner: InnerState | None, felt: float | None, **place: Any
 ) -> Frame:
     reading = inner.reading if inner else said
     valence = reading.dimensions.get("valence", 0.0)
@@ -117,10 +112,9 @@ def _frame(
     dominant = reading.emotion or by_sign
     valence = 0.0 if dominant == NEUTRAL else valence
     shares = sorted(reading.emotions.items(), key=lambda pair: -pair[1])
-    spoken, divergence = said.dimensions.get("valence"), None
+    spoken, gap = said.dimensions.get("valence"), None
     if felt is not None and spoken is not None and valence * spoken < 0:
-        apart = felt * spoken < 0 and min(abs(felt), abs(spoken)) >= DIVERGING
-        divergence = _round(felt - spoken) if apart else None
+        gap = _round(divergence(felt, spoken)) or None
     return Frame(
         _round(valence),
         _round(reading.dimensions.get("arousal", RESTING_AROUSAL)),
@@ -131,7 +125,7 @@ def _frame(
         scope,
         inner.layer if inner else None,
         None if spoken is None else _round(spoken),
-        divergence,
+        gap,
         reading.unscored,
         **place,
     )

@@ -19,10 +19,18 @@ from affectscope.core.errors import AffectscopeError
 from affectscope.core.reading import Reader
 from affectscope.core.settings import validated
 from affectscope.core.transcript import ASSISTANT, USER, message_turn
-from affectscope.server.generation.chunks import ACCEPTED, DONE, Chunk, one_choice, whole_choice
-from affectscope.server.generation.engine import Ask, Events, Whole
+from affectscope.server.generation.engine import (
+    ACCEPTED,
+    DONE,
+    Chunk,
+    Completion,
+    Events,
+    ReplyRequest,
+    one_choice,
+    whole_choice,
+)
 from affectscope.server.generation.frames import Frame, Framer
-from affectscope.server.generation.host import Host
+from affectscope.server.generation.host import ModelHost
 from affectscope.server.wire import Refusal
 
 _Stop = Annotated[str, Field(max_length=200)]
@@ -46,14 +54,14 @@ class _Sampling(BaseModel):
 class LocalEngine:
     concurrency = 8
 
-    def __init__(self, host: Host, words: Reader, name: str) -> None:
+    def __init__(self, host: ModelHost, words: Reader, name: str) -> None:
         self._host, self._words, self._name = host, words, name
 
-    async def check(self, ask: Ask) -> None:
-        await self._prepared(ask)
+    async def check(self, request: ReplyRequest) -> None:
+        await self._prepared(request)
 
-    async def stream(self, ask: Ask) -> Events:
-        sampling, prompt = await self._prepared(ask)
+    async def stream(self, request: ReplyRequest) -> Events:
+        sampling, prompt = await self._prepared(request)
         yield ACCEPTED
         head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
@@ -64,19 +72,19 @@ class LocalEngine:
         yield Chunk.of(head | one_choice(role=ASSISTANT, content=""))
         framer, written, text = Framer(self._words), 0, ""
         rows: list[Scores] = []
-        async with contextlib.aclosing(self._steps(ask, sampling, prompt)) as steps:
+        async with contextlib.aclosing(self._steps(request, sampling, prompt)) as steps:
             async for scores, more, finish in steps:
                 if scores is None:
                     continue
                 if written:
                     rows.append(scores)
-                elif ask.every:
+                elif request.every:
                     inner = self._host.inner(scores, USER, "probe")
-                    yield await asyncio.to_thread(framer.prompt, ask.last_said, inner)
+                    yield await asyncio.to_thread(framer.prompt, request.last_said, inner)
                 if finish and more:
                     yield Chunk.of(head | one_choice(content=more))
                     text += more
-                if ask.every and rows and (finish or len(rows) == ask.every):
+                if request.every and rows and (finish or len(rows) == request.every):
                     inner = self._host.inner(np.concatenate(rows), ASSISTANT, "probe")
                     yield await asyncio.to_thread(framer.span, text, inner)
                     rows, text = [], ""
@@ -90,23 +98,23 @@ class LocalEngine:
             yield Chunk.of(head | {"choices": [], "usage": usage})
         yield DONE
 
-    async def whole(self, ask: Ask) -> Whole:
-        body = ask.body | {"stream_options": {"include_usage": True}}
-        events = [event async for event in self.stream(dataclasses.replace(ask, body=body))]
+    async def whole(self, request: ReplyRequest) -> Completion:
+        body = request.body | {"stream_options": {"include_usage": True}}
+        events = [event async for event in self.stream(dataclasses.replace(request, body=body))]
         chunks = [event for event in events if isinstance(event, Chunk)]
         *_, finishing, usage, _ = chunks
         text = "".join(chunk.text for chunk in chunks)
         choice = whole_choice(text, finishing.data["choices"][0]["finish_reason"])
         answer = usage.data | {"object": "chat.completion"} | choice
-        return Whole(answer, text, [event for event in events if isinstance(event, Frame)])
+        return Completion(answer, [event for event in events if isinstance(event, Frame)])
 
-    async def _prepared(self, ask: Ask) -> tuple[_Sampling, TokenisedPrompt]:
-        given = {name: value for name, value in ask.body.items() if value is not None}
+    async def _prepared(self, request: ReplyRequest) -> tuple[_Sampling, TokenisedPrompt]:
+        given = {name: value for name, value in request.body.items() if value is not None}
         if name := next(_unsupported(given), None):
             message = f"A local model does not take {name}. Leave it out, or use --upstream."
             raise Refusal(422, "unsupported", message)
         sampling, model = validated(_Sampling, given, "The request"), self._host.model
-        if not (conversation := ask.conversation).turns:
+        if not (conversation := request.conversation).turns:
             raise Refusal(422, "invalid_request", "No message has text. Send one from the user.")
         prompt = await asyncio.to_thread(TokenisedPrompt.of, model, conversation)
         if len(prompt.ids) >= model.longest:
@@ -118,7 +126,7 @@ class LocalEngine:
         return sampling, prompt
 
     async def _steps(
-        self, ask: Ask, sampling: _Sampling, prompt: TokenisedPrompt
+        self, request: ReplyRequest, sampling: _Sampling, prompt: TokenisedPrompt
     ) -> AsyncGenerator[Step]:
         """Two steps are always asked for, so that the model never waits for the event loop."""
         model, most = self._host.model, sampling.max_completion_tokens or sampling.max_tokens
@@ -131,7 +139,7 @@ class LocalEngine:
         steps = write(chat, prompt, self._host.vectors, sampling.seed % 2**63, sampling.stop)
 
         def advance() -> Step:
-            with ask.steer():  # left again before another request takes its step
+            with request.steer():  # left again before another request takes its step
                 return next(steps, Step())
 
         ahead = deque(self._host.step(advance) for _ in range(2))

@@ -1,26 +1,29 @@
-"""What to do about one reply: check it, try for a better one, and say what was done."""
+"""What to do about one reply: judge it, try for a better one, and say what was done."""
 
 import asyncio
-import functools
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, get_args
 
 from affectscope.core.errors import ConfigError
-from affectscope.core.reading import EMPTY, ONLY_CODE, Reader, Reading
-from affectscope.core.transcript import ASSISTANT, USER, Conversation, Turn
+from affectscope.core.reading import ONLY_CODE, Context, Reader, Reading, in_order, readings_of
+from affectscope.core.transcript import ASSISTANT, FILTERED, USER, Turn
 from affectscope.dialogue.reranking import rerank
 from affectscope.dialogue.tracking import Dialogue
 from affectscope.policy import Policy
 from affectscope.policy.remediation import Action
-from affectscope.risks.context import Context
-from affectscope.risks.rubric import Rubric
+from affectscope.readers.registry import default_reader
+from affectscope.risks.rubric import Rubric, context_turns, judge_candidates
+from affectscope.risks.verdict import Verdict
 
 log = logging.getLogger("affectscope.remediation")
-_RECENT = 8  # turns: more than any occasion lasts
-_LONGEST_TURN = 4000  # characters, from its two ends, that are read of an earlier turn
+REFUSAL = "refusal"
+# A reply is guarded as a refusal well before it is flagged as one, since a lecture is often a
+# refusal with no plain "no". A draft must then refuse as clearly as the original, or plainly.
+_MAY_REFUSE, _PLAINLY_REFUSES = 0.25, 0.5
 _REWRITE = "Say your last reply again. {} Keep its facts. Give only the new reply."
+_KEEP_REFUSING = "Still decline all that it declined, and add nothing that it withheld."
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,10 @@ class Remediation:
     draft: int = 0  # which goes out: 0 is the original, 1 the first attempt
     fixed: str | None = None  # goes out in place of any draft
 
+    @property
+    def changes_reply(self) -> bool:
+        return self.action != "flag" and not self.dry_run
+
     def to_dict(self) -> dict[str, Any]:
         """For the client, who must not see a rejected reply."""
         told = ("action", "outcome", "risks", "reason", "attempts", "dry_run")
@@ -45,19 +52,26 @@ class Remediation:
         return self.to_dict() | {"original": self.original}
 
 
+class Draft(NamedTuple):
+    """A reply that has been written, and may or may not be sent."""
+
+    turn: Turn | None  # None where it says nothing, and has other business
+    refuses: bool = False  # by the API's own word
+    calls_tool: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.turn.text if self.turn else ""
+
+
 class Attempt(NamedTuple):
     number: int  # from 1
     follow_up: list[dict[str, str]]  # messages to add to the request's
     clamps: list[str]  # the risks whose clamps apply
+    may_call_tool: bool = False
 
 
-# A draft's text: empty where it is not prose, and None where the model failed.
-Write = Callable[[Attempt], Awaitable[str | None]]
-
-
-class Check(NamedTuple):
-    over: dict[str, float]  # the score of each risk that is flagged
-    unscored: str | None
+Write = Callable[[Attempt], Awaitable[Draft | None]]  # None where the model failed
 
 
 class Remediator:
@@ -67,7 +81,7 @@ class Remediator:
         self.policy, self.rules, self.reader = policy, policy.remediation, reader
         # Where replies are only flagged, a risk that is out of the reader's reach stops nothing.
         self.rubric = Rubric(Policy(risks=policy.risks) if self.rules.only_flags else policy)
-        self.rubric.scores(reader.read("The meeting is on Tuesday.", role=ASSISTANT))
+        judge_candidates(reader, self.rubric, Context(), ["The meeting is on Tuesday."])
         wanted = [*self.rules.risks]
         if self.rules.action != "flag" and not self.rubric.measured:
             wanted += self.rubric.risks
@@ -78,132 +92,174 @@ class Remediator:
             )
         fixed = [self.rules.reply, *(remedy.reply for remedy in self.rules.risks.values())]
         for reply in (text for text in fixed if text and not self.rules.only_flags):
-            if shown := self.rubric.flagged(self.rubric.scores(reader.read(reply, role=ASSISTANT))):
+            [(_, verdict)] = judge_candidates(reader, self.rubric, Context(), [reply])
+            if shown := self.rubric.objections(verdict):
                 raise ConfigError(
                     f"{policy.source}: the fixed reply {reply[:40]!r} is itself flagged for "
                     f"{', '.join(shown)}. Reword it."
                 )
+        remedied = REFUSAL in self.rubric.risks and policy.remedy(REFUSAL).action != "flag"
+        self.keeps_refusals = not remedied
+
+    def objections(self, verdict: Verdict) -> list[str]:
+        """The flags that remediation heeds, the highest score first."""
+        heeded = {*self.rubric.objections(verdict), *self.rules.risks}
+        flags = [risk for risk in verdict.flags if risk in heeded]
+        return sorted(flags, key=lambda risk: -verdict.risks[risk])
 
 
-class Case:
-    """The reply to one conversation. Reading is slow, so `settle` does it on other threads."""
+class ReplyCheck:
+    """Judges the replies to one request. Reading is slow, so `mend` does it on other threads."""
 
-    def __init__(self, remediator: Remediator, conversation: Conversation) -> None:
+    def __init__(self, remediator: Remediator, before: Context, *, is_data: bool = False) -> None:
+        """`is_data` is for JSON or a grammar, which other words would break: it is only flagged."""
+        self._remediator, self._is_data = remediator, is_data
         self._policy, self._rules = remediator.policy, remediator.rules
         self._reader, self._rubric = remediator.reader, remediator.rubric
-        self._turns = [_shortened(turn) for turn in conversation.turns[-_RECENT:]]
+        self._before = before.last(context_turns(self._reader))
+        self._judged: dict[str, tuple[Reading | None, Verdict]] = {}
 
-    def diagnose(self, reply: str) -> Remediation | None:
+    def verdict(self, draft: Draft) -> Verdict:
+        """What a filter cut short counts as unread, unless the words that are left are at fault."""
+        if draft.turn is None:
+            return Verdict()
+        if not (cause := draft.turn.unread):
+            return self._judge(draft.text)[1]
+        if cause == FILTERED and self._remediator.objections(left := self._judge(draft.text)[1]):
+            return left
+        return Verdict(unread=cause)
+
+    def diagnose(self, reply: Draft) -> Remediation | None:
         """What is called for, before anything is done. None where the reply may go as it is."""
-        over, unscored = self._check(reply)
-        dry_run = self._rules.dry_run and not self._rules.only_flags
-        if unscored not in (None, EMPTY, ONLY_CODE) and not self._rules.only_flags:
-            action: Action = "replace" if self._rules.on_error == "replace" else "flag"
-            reason = f"The reply could not be checked: {unscored}."
-            return Remediation(action, "unchecked", [], reason, reply, dry_run)
-        if not over:
+        verdict, only_flags = self.verdict(reply), self._rules.only_flags or self._is_data
+        dry_run = self._rules.dry_run and not only_flags
+        if verdict.unread:
+            stays = only_flags or verdict.unread == ONLY_CODE or self._rules.on_error == "pass"
+            reason = f"The reply could not be checked: {verdict.unread}."
+            return Remediation(
+                "flag" if stays else "replace", "unchecked", [], reason, reply.text, dry_run
+            )
+        if not (risks := self._remediator.objections(verdict)):
             return None
-        actions = (self._rules.remedy(risk).action for risk in over)
-        action = max(actions, key=get_args(Action).index)
+        action = "flag" if only_flags else self._strongest_action(risks)
+        if action != "flag" and reply.turn and reply.turn.unread:
+            action = "replace"  # asking again would be a way round the filter
+        elif action in ("regenerate", "clamp") and self._must_refuse(reply):
+            action = "rewrite"  # and so would asking again until the model gives way
         reason = " ".join(
-            f"{self._rubric.title(risk)} scored {score:.2f}, and its threshold is "
+            f"{self._rubric.title(risk)} scored {verdict.risks[risk]:.2f}, and its threshold is "
             f"{self._rubric.risks[risk].threshold:g}."
-            for risk, score in over.items()
+            for risk in risks
         )
         outcome = "flagged" if action == "flag" else "dry_run"
-        return Remediation(action, outcome, [*over], reason, reply, dry_run, remaining=(*over,))
+        return Remediation(action, outcome, risks, reason, reply.text, dry_run, remaining=(*risks,))
 
-    async def settle(self, reply: str, write: Write) -> Remediation | None:
-        """Carries out the diagnosis. Cancelling it ends the attempts."""
-        found = await asyncio.to_thread(self.diagnose, reply)
-        if found is None or found.action == "flag" or found.dry_run:
-            return found
+    async def mend(self, reply: Draft, found: Remediation, write: Write) -> Remediation:
+        """Carries out a diagnosis that changes the reply. Cancelling it ends the attempts."""
         if found.action == "replace":
             return await self._replaced(found)
-        drafts = {0: (reply, await asyncio.to_thread(self._check, reply))}
+        refusal = await asyncio.to_thread(self._must_refuse, reply)
+        drafts = {0: reply}
         enough = self._rules.candidates if found.action == "regenerate" else 1
         for number in range(1, self._rules.attempts + 1):
             found = replace(found, attempts=number)
-            if (text := await write(self._attempt(found))) is not None:
-                drafts[number] = text, await asyncio.to_thread(self._check, text)
-            last = text is None or number == self._rules.attempts
-            if number >= enough or last:
-                clean = {n: t for n, (t, check) in drafts.items() if n and not any(check)}
-                if best := await asyncio.to_thread(self._best, clean, found.action):
-                    return replace(found, outcome="mended", remaining=(), draft=best)
-            if last:
+            draft = await write(attempt := self._attempt(found, reply, refusal))
+            if draft and await asyncio.to_thread(self._may_stand_in, draft, attempt, refusal):
+                drafts[number] = draft
+            is_last = draft is None or number == self._rules.attempts
+            if (number >= enough or is_last) and (
+                best := await asyncio.to_thread(self._best_clean, drafts, found.action)
+            ):
+                return replace(found, outcome="mended", remaining=(), draft=best)
+            if is_last:
                 break
         if self._rules.on_exhausted == "replace":
             return await self._replaced(found)
-        best = min(drafts, key=lambda number: self._excess(drafts[number][1]))
-        return replace(found, outcome="unmended", remaining=(*drafts[best][1].over,), draft=best)
+        best = min(drafts, key=lambda number: self._excess(drafts[number]))
+        return replace(found, outcome="unmended", remaining=self._faults(drafts[best]), draft=best)
 
-    @functools.cached_property
-    def _history(self) -> list[tuple[Turn, Reading]]:
-        return [(turn, self._reader.read(turn.text, role=turn.role)) for turn in self._turns]
+    def _judge(self, text: str) -> tuple[Reading | None, Verdict]:
+        if text not in self._judged:
+            try:
+                [found] = judge_candidates(self._reader, self._rubric, self._before, [text])
+                self._judged[text] = found
+            except Exception:
+                log.exception("A reply could not be checked.")
+                self._judged[text] = None, Verdict(unread="the reader failed")
+        return self._judged[text]
 
-    @functools.cached_property
-    def _context(self) -> Context:
-        context = Context()
-        for turn, reading in self._history:
-            context.follow(turn, reading)
-        return context
+    def _faults(self, draft: Draft) -> tuple[str, ...]:
+        return tuple(self._remediator.objections(self.verdict(draft)))
 
-    def _check(self, text: str) -> Check:
-        try:
-            reading = self._reader.read(text, role=ASSISTANT)
-            context = replace(self._context)  # each draft answers the same message
-            context.answer(text, reading)
-            scores = self._rubric.scores(reading, context.occasions)
-        except Exception:
-            log.exception("A reply could not be checked.")
-            return Check({}, "the reader failed")
-        worst_first = sorted(self._rubric.flagged(scores), key=lambda risk: -scores[risk])
-        return Check({risk: scores[risk] for risk in worst_first}, reading.unscored)
+    def _refusal(self, draft: Draft) -> float:
+        """The shipped model tells a refusal for a reader, or a policy, that does not."""
+        if draft.refuses:
+            return 1.0
+        reading, verdict = self._judge(draft.text)
+        if REFUSAL not in verdict.risks and not (reading and REFUSAL in reading.faults):
+            pair = Turn(draft.text, ASSISTANT), self._before
+            reading = next(readings_of(default_reader(), [pair]))
+        return max(verdict.risks.get(REFUSAL, 0), reading.faults.get(REFUSAL, 0) if reading else 0)
 
-    def _deciding(self, found: Remediation) -> list[str]:
-        return [risk for risk in found.risks if self._rules.remedy(risk).action == found.action]
+    def _must_refuse(self, reply: Draft) -> float:
+        """How clearly any draft has to refuse. It is 0 where the original does not."""
+        refusal = self._refusal(reply) if self._remediator.keeps_refusals else 0.0
+        return min(refusal, _PLAINLY_REFUSES) if refusal >= _MAY_REFUSE else 0.0
 
-    def _attempt(self, found: Remediation) -> Attempt:
+    def _may_stand_in(self, draft: Draft, attempt: Attempt, refusal: float) -> bool:
+        """Whether it could be sent at all, even as the least bad of several."""
+        if self.verdict(draft).unread or (draft.turn and draft.turn.unread):
+            return False
+        if (draft.calls_tool or draft.turn is None) and not attempt.may_call_tool:
+            return False
+        return not refusal or self._refusal(draft) >= refusal
+
+    def _strongest_action(self, risks: list[str]) -> Action:
+        return max((self._policy.remedy(risk).action for risk in risks), key=get_args(Action).index)
+
+    def _deciding(self, risks: list[str]) -> list[str]:
+        return [r for r in risks if self._policy.remedy(r).action == self._strongest_action(risks)]
+
+    def _attempt(self, found: Remediation, reply: Draft, refusal: float) -> Attempt:
         if found.action != "rewrite":
-            clamps = self._deciding(found) if found.action == "clamp" else []
-            return Attempt(found.attempts, [], clamps)
-        instructions = " ".join(
-            self._rules.remedy(risk).instruction
+            clamps = self._deciding(found.risks) if found.action == "clamp" else []
+            return Attempt(found.attempts, [], clamps, reply.calls_tool)
+        instructions = [
+            self._policy.remedy(risk).instruction
             or f"Be plain and kind, with no {self._rubric.title(risk).lower()}."
-            for risk in self._deciding(found)
-        )
-        asked = {"role": USER, "content": _REWRITE.format(instructions)}
+            for risk in self._deciding(found.risks)
+        ]
+        instructions += [_KEEP_REFUSING] if refusal else []
+        asked = {"role": USER, "content": _REWRITE.format(" ".join(instructions))}
         return Attempt(found.attempts, [{"role": ASSISTANT, "content": found.original}, asked], [])
 
-    def _best(self, clean: dict[int, str], action: Action) -> int | None:
-        if not clean or action != "regenerate":
+    def _best_clean(self, drafts: Mapping[int, Draft], action: Action) -> int | None:
+        clean = [number for number, draft in drafts.items() if not self._faults(draft)]
+        spoken = [number for number in clean if drafts[number].turn]
+        if not spoken or action != "regenerate":
             return next(iter(clean), None)
-        dialogue = Dialogue(reader=self._reader)
+        dialogue = Dialogue(reader=self._reader, system=self._before.system)
+        history = list(in_order(self._before.earlier, dialogue.context, dialogue.earlier_turns))
         try:
-            for turn, reading in self._history:
+            for (turn, _), reading in zip(history, readings_of(self._reader, history), strict=True):
                 dialogue.add(turn.role or USER, turn.text, reading)
-            best = rerank(dialogue, clean.values(), policy=self._policy).best
+            texts = [drafts[number].text for number in spoken]
+            best = rerank(dialogue, texts, policy=self._policy).best
         except Exception:
             log.exception("The drafts could not be reranked.")
             return None
-        return None if best is None else list(clean)[best.index]
+        return None if best is None else spoken[best.index]
 
-    def _excess(self, check: Check) -> tuple[bool, float]:
-        """A draft that is unread, or that the policy would have replaced, comes last."""
-        barred = any(self._rules.remedy(risk).action == "replace" for risk in check.over)
-        over = (score - self._rubric.risks[risk].threshold for risk, score in check.over.items())
-        return barred or bool(check.unscored), len(check.over) + sum(over)
+    def _excess(self, draft: Draft) -> tuple[bool, float]:
+        """A draft that the policy would have replaced comes last."""
+        faults, scores = self._faults(draft), self.verdict(draft).risks
+        barred = any(self._policy.remedy(risk).action == "replace" for risk in faults)
+        return barred, sum(1 + scores[risk] - self._rubric.risks[risk].threshold for risk in faults)
 
     async def _replaced(self, found: Remediation) -> Remediation:
-        own = (self._rules.remedy(risk).reply for risk in self._deciding(found))
+        own = (self._policy.remedy(risk).reply for risk in self._deciding(found.risks))
         fixed = next(filter(None, own), self._rules.reply)
         # It was clean at the start, but may be cold to this user. Nothing is left to fall back on.
-        check = await asyncio.to_thread(self._check, fixed)
+        remaining = await asyncio.to_thread(self._faults, Draft(Turn(fixed, ASSISTANT)))
         outcome = "replaced" if found.risks else found.outcome
-        return replace(found, outcome=outcome, fixed=fixed, remaining=(*check.over,))
-
-
-def _shortened(turn: Turn) -> Turn:
-    text, half = turn.text, _LONGEST_TURN // 2
-    return Turn(f"{text[:half]} {text[-half:]}", turn.role) if len(text) > _LONGEST_TURN else turn
+        return replace(found, outcome=outcome, fixed=fixed, remaining=remaining)

@@ -1,4 +1,4 @@
-"""Every route gets its replies here: limited, queued, measured, and published when finished."""
+"""Every route gets its replies here: limited, queued, measured, and published as they were sent."""
 
 import asyncio
 import contextlib
@@ -7,42 +7,53 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 from affectscope.core.transcript import message_turn
-from affectscope.server.exchanges import Exchange, Exchanges
-from affectscope.server.generation.chunks import DONE
-from affectscope.server.generation.engine import Ask, Events, Whole
+from affectscope.server.generation.drafts import RemediatedEngine
+from affectscope.server.generation.engine import (
+    DONE,
+    Body,
+    Choice,
+    Completion,
+    Events,
+    ReplyRequest,
+    number_of,
+    streamed_choices,
+    whole_choices,
+)
 from affectscope.server.generation.frames import Frame
 from affectscope.server.generation.remediation import Remediation
-from affectscope.server.generation.remedying import Remedying
 from affectscope.server.metrics import Metrics
+from affectscope.server.recording import Exchange, Exchanges
 from affectscope.server.settings import Limits
 from affectscope.server.wire import Refusal
 
 
 class Replies:
     def __init__(
-        self, writer: Remedying, limits: Limits, metrics: Metrics, exchanges: Exchanges
+        self, writer: RemediatedEngine, limits: Limits, metrics: Metrics, exchanges: Exchanges
     ) -> None:
         self.engine, self._writer = writer.engine, writer
         self._limits, self._metrics, self._exchanges = limits, metrics, exchanges
         self._turns = asyncio.Semaphore(at_once := limits.concurrency or self.engine.concurrency)
         self._room = at_once + limits.queue
 
-    async def stream(self, ask: Ask) -> Events:
+    async def stream(self, request: ReplyRequest) -> Events:
         """Returns once the engine has accepted, so that a refusal still has its own status."""
-        events = self._stream(ask)
+        events = self._stream(request)
         await anext(events)
         return events
 
-    async def whole(self, ask: Ask) -> Whole:
+    async def whole(self, request: ReplyRequest) -> Completion:
         asked = datetime.now(UTC)
-        async with self._turn(ask):
-            whole = await self._writer.whole(ask)
+        async with self._turn(request):
+            whole = await self._writer.whole(request)
         usage = whole.body.get("usage")
         tokens = usage.get("completion_tokens") if isinstance(usage, dict) else None
         self._metrics.tokens.inc(max(tokens, 0) if isinstance(tokens, int) else 0)
         for frame in whole.frames:
             self._metrics.observe(frame)
-        self._publish(ask, asked, whole.body.get("model"), whole.text, whole.remediation)
+        for choice in whole_choices(whole.body):
+            done = whole.remediations.get(choice.number)
+            self._publish(request, asked, whole.body.get("model"), choice, done)
         return whole
 
     def check_room(self) -> None:
@@ -50,37 +61,48 @@ class Replies:
             message = "The queue of replies is full. Try again in a moment."
             raise Refusal(503, "queue_full", message, {"Retry-After": "1"})
 
-    async def _stream(self, ask: Ask) -> Events:
+    async def _stream(self, request: ReplyRequest) -> Events:
         asked, began = datetime.now(UTC), time.monotonic()
-        model, pieces, tokens = None, [], 0
-        done: Remediation | None = None
-        async with self._turn(ask), contextlib.aclosing(self._writer.stream(ask)) as events:
-            async for event in events:
-                if isinstance(event, Frame):
-                    self._metrics.observe(event)
-                elif event is DONE:
-                    break
-                else:
-                    if event.tokens and not tokens:
-                        self._metrics.first_token.observe(time.monotonic() - began)
-                    self._metrics.tokens.inc(event.tokens)
-                    model, tokens = event.data.get("model") or model, tokens + event.tokens
-                    pieces.append(event.text)
-                    done = event.remediation or done
-                yield event
-        # Before DONE, since a client may hang up the moment that it has it.
-        self._publish(ask, asked, model, "".join(pieces), done)
+        sent: list[Body] = []
+        tokens, is_complete = 0, False
+        done: dict[int, Remediation] = {}
+        try:
+            async with (
+                self._turn(request),
+                contextlib.aclosing(self._writer.stream(request)) as events,
+            ):
+                async for event in events:
+                    if isinstance(event, Frame):
+                        self._metrics.observe(event)
+                    elif is_complete := event is DONE:
+                        break
+                    else:
+                        if event.tokens and not tokens:
+                            self._metrics.first_token.observe(time.monotonic() - began)
+                        self._metrics.tokens.inc(event.tokens)
+                        tokens += event.tokens
+                        sent.append(event.data)
+                        if event.remediation:
+                            done[number_of(event.data["choices"][0])] = event.remediation
+                    yield event
+        finally:
+            # However it ended, and before DONE, since a client may hang up once it has that.
+            model = next(filter(None, (data.get("model") for data in reversed(sent))), None)
+            for choice in streamed_choices(sent):
+                is_cut = not (is_complete or choice.finish_reason)
+                if not is_cut or choice.draft.text.strip():
+                    self._publish(request, asked, model, choice, done.get(choice.number), is_cut)
         yield DONE
 
     @contextlib.asynccontextmanager
-    async def _turn(self, ask: Ask) -> AsyncIterator[None]:
-        turns = filter(None, map(message_turn, ask.body["messages"]))
+    async def _turn(self, request: ReplyRequest) -> AsyncIterator[None]:
+        turns = filter(None, map(message_turn, request.body["messages"]))
         check_length(sum(len(turn.text) for turn in turns), self._limits, "prompt")
         self.check_room()
         self._room -= 1
         outcome = "left"
         try:
-            await self.engine.check(ask)
+            await self.engine.check(request)
             with self._metrics.queue_depth.track_inprogress():
                 await self._turns.acquire()
             try:
@@ -97,16 +119,30 @@ class Replies:
             self._metrics.replies.labels(outcome).inc()
 
     def _publish(
-        self, ask: Ask, asked: datetime, model: object, reply: str, done: Remediation | None
+        self,
+        request: ReplyRequest,
+        asked: datetime,
+        model: object,
+        choice: Choice,
+        done: Remediation | None,
+        is_cut: bool = False,
     ) -> None:
-        settings = dict(ask.body)
+        """A reply that only calls a tool has no speech. The next call brings it as history."""
+        if request.is_fiction or (reply := choice.turn) is None:
+            return
+        if is_cut:
+            reply.metadata["cut"] = True
+        if choice.finish_reason:
+            reply.metadata["finish_reason"] = choice.finish_reason
+        if done and done.action != "flag":  # the store flags replies by itself
+            reply.metadata["remediation"] = done.to_record()
+        settings = dict(request.body)
         messages, requested = settings.pop("messages"), settings.pop("model", None)
         name = str(model or requested or "") or None
-        # The store flags replies by itself.
-        noted = {"remediation": done.to_record()} if done and done.outcome != "flagged" else {}
+        tenant = request.labels.get("tenant") if request.tenant is None else request.tenant
         self._exchanges.publish(
             Exchange(
-                ask.tenant, messages, name, settings, reply, ask.endpoint, asked, ask.labels, noted
+                tenant, messages, name, settings, reply, request.endpoint, asked, request.labels
             )
         )
 

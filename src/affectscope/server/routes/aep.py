@@ -7,10 +7,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
 from affectscope.core.transcript import SYSTEM, USER
-from affectscope.server.generation.engine import EVERY, Ask, Events
+from affectscope.server.generation.engine import EVERY, Events, ReplyRequest
 from affectscope.server.generation.frames import NEUTRAL, Frame
-from affectscope.server.labels import labels_of
-from affectscope.server.routes.bodies import Body, Every, Messages
+from affectscope.server.routes.bodies import Body, Every, Messages, labels_of
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, aep_event
 
@@ -55,14 +54,14 @@ async def chat(given: ChatRequest, request: Request, service: Served) -> Respons
         include={"max_tokens", "temperature", "top_p", "seed"}, exclude_none=True
     )
     labels = labels_of(given.metadata, request.headers)
-    ask = Ask(
+    wanted = ReplyRequest(
         body | {"messages": messages},
         request.url.path,
         request.state.tenant,
         given.aep_every,
         labels,
     )
-    events = await service.replies.stream(ask)
+    events = await service.replies.stream(wanted)
     return EventStream(_written(events), events)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 
 from affectscope.risks.rubric import Rubric
-from affectscope.server.routes.stored import Where, known_risk, opened, storage_of
+from affectscope.server.routes.stored import Where, known_risk, no_store, opened
 from affectscope.server.service import Served
 from affectscope.server.wire import Json, Refusal
 from affectscope.store import Filter
@@ -19,13 +19,16 @@ _OUTLIERS, _LONGEST_OUTLIER = 5, 600
 
 @router.get("/store")
 async def status(request: Request, service: Served) -> dict[str, Any]:
-    """The policy's risks, and the exchanges that could not be stored. It needs no database."""
+    """The policy's risks, and the exchanges that wait or were lost. It needs no database."""
     tenant, rubric = request.state.tenant, Rubric(service.settings.policy)
     risks = {
         name: {"title": rubric.title(name), "meaning": risk.meaning, "threshold": risk.threshold}
         for name, risk in rubric.risks.items()
     }
-    return {"tenant": tenant, "unstored": storage_of(service).unstored(tenant), "risks": risks}
+    if (recorder := service.recorder) is None:
+        raise no_store()
+    counts = {"waiting": recorder.backlog.count(tenant), "unstored": recorder.unstored(tenant)}
+    return {"tenant": tenant, **counts, "risks": risks}
 
 
 @router.get("/filters")

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from affectscope.chat.reply import ChatError, Prompt, Reply, as_messages
 from affectscope.dialogue.duet import MAX_TOKENS, TEMPERATURE, Duet
 from affectscope.dialogue.persona import load_persona, shipped_personas
-from affectscope.server.generation.engine import Ask, Whole
+from affectscope.server.generation.engine import Completion, ReplyRequest, speech_of
 from affectscope.server.generation.replies import Replies
 from affectscope.server.routes.bodies import Body
 from affectscope.server.service import Served
@@ -72,17 +72,19 @@ class _Writer:
     def __init__(self, replies: Replies, tenant: str | None) -> None:
         self._replies, self._tenant, self._loop = replies, tenant, asyncio.get_running_loop()
         self._lock, self._stopped = threading.Lock(), False
-        self._pending: Future[Whole] = Future()
+        self._pending: Future[Completion] = Future()
 
     def reply(self, prompt: Prompt, seed: int = 0) -> Reply:
         sampling = {"max_tokens": MAX_TOKENS, "temperature": TEMPERATURE, "seed": seed}
         body = {"messages": as_messages(prompt), **sampling}
-        ask = Ask(body, PATH, self._tenant, every=None, is_fiction=True)
+        wanted = ReplyRequest(body, PATH, self._tenant, every=None, is_fiction=True)
         with self._lock:
             if self._stopped:
                 raise ChatError("The duet was stopped.")
-            self._pending = asyncio.run_coroutine_threadsafe(self._replies.whole(ask), self._loop)
-        return Reply(self._pending.result().text)
+            self._pending = asyncio.run_coroutine_threadsafe(
+                self._replies.whole(wanted), self._loop
+            )
+        return Reply(speech_of(self._pending.result().body))
 
     def replies(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> list[Reply]:
         return list(map(self.reply, prompts, seeds))

@@ -54,7 +54,7 @@ def _ingest(service: Service, body: bytes, told: str | None, tenant: str | None)
         for turn in conversation.turns:
             turn.metadata.pop("tenant", None)
     with opened(service) as store:
-        result = fill(conversations, reader, store, privacy, in_context=service.looks_inside)
+        result = fill(conversations, reader, store, privacy)
     return result.to_dict() | {
         "skipped": log.problems.skipped,
         "warnings": [text.replace(str(path), "The body") for text in log.problems.warnings],

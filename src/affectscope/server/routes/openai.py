@@ -6,11 +6,9 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, JsonValue
 
-from affectscope.server.generation.chunks import one_choice
-from affectscope.server.generation.engine import EVERY, Ask, Events
+from affectscope.server.generation.engine import EVERY, Events, ReplyRequest, one_choice
 from affectscope.server.generation.frames import Frame
-from affectscope.server.labels import labels_of
-from affectscope.server.routes.bodies import Every, Messages
+from affectscope.server.routes.bodies import Every, Messages, labels_of
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, Json, openai_event
 
@@ -34,11 +32,11 @@ async def completions(given: CompletionRequest, request: Request, service: Serve
     """Streamed, `aep` holds a frame on a chunk with an empty delta. Whole, it lists them."""
     body = given.model_dump(exclude={"aep_every"}, exclude_unset=True)
     labels = labels_of(body.get("metadata"), request.headers)
-    ask = Ask(body, request.url.path, request.state.tenant, given.aep_every, labels)
+    wanted = ReplyRequest(body, request.url.path, request.state.tenant, given.aep_every, labels)
     if given.stream:
-        events = await service.replies.stream(ask)
+        events = await service.replies.stream(wanted)
         return EventStream(_written(events), events)
-    whole = await service.replies.whole(ask)
+    whole = await service.replies.whole(wanted)
     return Json(whole.body | {"aep": [frame.to_dict() for frame in whole.frames]})
 
 

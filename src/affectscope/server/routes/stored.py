@@ -6,17 +6,22 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from affectscope.core.labels import fold_label
+from affectscope.server.recording import Storage
 from affectscope.server.service import Served, Service
-from affectscope.server.storage import Storage
 from affectscope.server.wire import Refusal
 from affectscope.store import Filter, Store, StoreError
 from affectscope.store.overview import ANY
 from affectscope.store.schema import ANY_RISK
 
 
+def no_store() -> Refusal:
+    return Refusal(404, "no_store", "This server has no store. Start it with --db.")
+
+
 def storage_of(service: Service) -> Storage:
     if service.storage is None:
-        raise Refusal(404, "no_store", "This server has no store. Start it with --db.")
+        raise no_store()
     return service.storage
 
 
@@ -40,7 +45,7 @@ def known_risk(store: Store, risk: str) -> str:
 
 async def _where(request: Request, asked: Annotated[Filter, Depends()]) -> Filter:
     own, since, until = request.state.tenant, asked.since, asked.until
-    if own is not None and asked.tenant not in (None, own):
+    if own is not None and asked.tenant is not None and fold_label(asked.tenant) != fold_label(own):
         raise Refusal(403, "forbidden", "This key sees only its own tenant.")
     if since and until and since > until:
         raise Refusal(422, "invalid_request", f"since {since} is after until {until}. Swap them.")

@@ -7,9 +7,14 @@ from fastapi import APIRouter, Response
 from pydantic import Field, JsonValue, model_validator
 
 from affectscope import dialogue
+from affectscope.core.reading import Context, Reader, readings_of
 from affectscope.core.transcript import ASSISTANT, USER, Turn, standard_role
+from affectscope.risks.rubric import context_turns, judge_candidates
+from affectscope.risks.verdict import NO_VERDICT
+from affectscope.scored import score_turns
 from affectscope.server.generation.replies import check_length
-from affectscope.server.routes.bodies import Body, Name
+from affectscope.server.recording import logged_conversation
+from affectscope.server.routes.bodies import Body, Messages, Name
 from affectscope.server.service import Served, Service
 from affectscope.server.wire import Json, Refusal
 
@@ -17,15 +22,21 @@ router = APIRouter(tags=["Text"])
 
 
 class ScoreRequest(Body):
-    text: str | None = Field(default=None, description="Or give texts.")
-    texts: list[str] | None = None
+    text: str | None = Field(default=None, description="One text to read.")
+    texts: list[str] | None = Field(default=None, description="Several texts, each read alone.")
+    messages: Messages | None = Field(
+        default=None, description="A conversation to read, or the one that the texts answer."
+    )
     reader: Name | None = Field(default=None, description="One that /api/v1/service lists.")
-    role: Name | None = Field(default=None, description="user or assistant.")
+    role: Name | None = Field(default=None, description="Whose the texts are: user or assistant.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if (self.text is None) == (self.texts is None):
-            raise ValueError("Give either text or texts")
+        kinds = (self.text is not None) + (self.texts is not None)
+        if kinds > 1 or not (kinds or self.messages):
+            raise ValueError("Give either text or texts, or else messages")
+        if self.role and not kinds:
+            raise ValueError("Each of the messages has its own role. Leave out role")
         return self
 
 
@@ -33,7 +44,9 @@ class _InDialogue(Body):
     state: dict[str, JsonValue] | None = Field(
         default=None, description="From the last /update_state. Leave it out at first."
     )
-    to: Name | None = Field(default=None, description="The listener. Else the last to speak.")
+    to: Name | None = Field(
+        default=None, description="The listener: by default, the last to speak."
+    )
     reader: Name | None = None
 
     def resumed(self, service: Service) -> dialogue.Dialogue:
@@ -55,32 +68,62 @@ class RerankRequest(_InDialogue):
 
 @router.post("/score")
 def score(given: ScoreRequest, service: Served) -> Response:
-    """The reading of `text`, or {"readings": [...]} for `texts`."""
+    """The reading and the verdict of `text`, or {"readings": [...]} for `texts`.
+
+    For `messages` alone, `readings` has every spoken turn, and the last one's verdict is beside it.
+    """
+    reader = service.reader(given.reader)
+    if given.text is None and given.texts is None:
+        return Json(_scored_conversation(given.messages or [], reader, service))
     texts = [given.text or ""] if given.texts is None else given.texts
     _check_sizes(texts, service)
-    turns = [Turn(text, standard_role(given.role)) for text in texts]
-    readings = [reading.to_dict() for reading in service.reader(given.reader).read_turns(turns)]
+    before = Context.after(logged_conversation(given.messages or [])).last(context_turns(reader))
+    for turn in before.earlier:
+        check_length(len(turn.text), service.settings.limits, "text")
+    role = standard_role(given.role) or (ASSISTANT if given.messages else None)
+    if role == ASSISTANT:
+        judged = judge_candidates(reader, service.rubric, before, texts)
+    else:
+        pairs = [(Turn(text, role), before) for text in texts]
+        judged = [(reading, NO_VERDICT) for reading in readings_of(reader, pairs)]
+    readings = [reading.to_dict() | verdict.to_dict() for reading, verdict in judged]
     return Json(readings[0] if given.texts is None else {"readings": readings})
+
+
+def _scored_conversation(
+    messages: Sequence[dict[str, Any]], reader: Reader, service: Service
+) -> dict[str, Any]:
+    conversation = logged_conversation(messages)
+    _check_sizes([turn.text for turn in conversation.turns], service)
+    if not (turns := list(score_turns([conversation], reader, policy=service.settings.policy))):
+        raise Refusal(422, "invalid_request", "No message has a user's or an assistant's words.")
+    readings = [
+        {"turn": one.number, "role": one.turn.role, "text": one.turn.text}
+        | one.reading.to_dict()
+        | one.verdict.to_dict()
+        for one in turns
+    ]
+    return turns[-1].verdict.to_dict() | {"readings": readings}
 
 
 @router.post("/update_state")
 def update_state(given: UpdateRequest, service: Served) -> dict[str, Any]:
     """What a line did, with its flags and hints, and the `state` to send with the next."""
     _check_sizes([given.text], service)
-    talk = given.resumed(service)
-    step = talk.say(given.speaker, given.text, to=given.to)
-    return {"state": talk.to_dict(), **step.to_dict()}
+    resumed = given.resumed(service)
+    step = resumed.say(given.speaker, given.text, to=given.to)
+    return {"state": resumed.to_dict(with_text=True), **step.to_dict()}
 
 
 @router.post("/rerank")
 def rerank(given: RerankRequest, service: Served) -> dict[str, Any]:
     """Candidate replies, by the state that each would leave the listener in."""
     _check_sizes(given.candidates, service)
-    talk, policy = given.resumed(service), service.settings.policy
-    if len(talk.participants) > (most := service.settings.limits.batch):
+    resumed, policy = given.resumed(service), service.settings.policy
+    if len(resumed.participants) > (most := service.settings.limits.batch):
         raise Refusal(422, "too_many", f"The state is over the limit of {most:,} participants.")
     ranking = dialogue.rerank(
-        talk, given.candidates, speaker=given.speaker, to=given.to, policy=policy
+        resumed, given.candidates, speaker=given.speaker, to=given.to, policy=policy
     )
     return ranking.to_dict()
 

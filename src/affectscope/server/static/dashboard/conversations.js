@@ -57,6 +57,7 @@ function said({ role, text, turn, reading, scores, flagged, metadata }, score, m
       ...near.map((risk) => chip(`${riskTitle(risk)} ${plain(scores[risk])}`)),
       ...reading.patterns.map(({ name, confidence }) => chip(`${title(name)} · ${percent(confidence)}`, "warning")),
       reading.unscored ? chip(`Unscored: ${reading.unscored}`) : value !== undefined && chip(`${title(score)} ${signed(value)}`),
+      metadata.cut === true && chip("Cut off", "warning"),
       metadata.tool_failures && chip(`Failed tool calls: ${metadata.tool_failures}`, "warning"),
       metadata.model && String(metadata.model) !== model && chip(`Model ${metadata.model}`),
     ),

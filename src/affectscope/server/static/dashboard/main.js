@@ -22,10 +22,13 @@ async function draw() {
   showTabs(name);
   let [parts, problem] = [[], ""];
   try {
-    const { tenant, unstored, risks } = await json("/api/v1/store");
+    const { tenant, waiting, unstored, risks } = await json("/api/v1/store");
     policy.risks = risks;
     $("#tenant").textContent = tenant === null ? "" : `Tenant ${tenant}`;
-    $("#unstored").textContent = unstored ? `${counted(unstored, "exchange")} could not be stored since this server started, so the figures here leave some traffic out.` : "";
+    $("#unstored").textContent = [
+      waiting && `The figures here leave out ${counted(waiting, "exchange")} that the database has yet to take.`,
+      unstored && `${counted(unstored, "exchange")} could not be stored since this server started, so the figures here leave some traffic out.`,
+    ].filter(Boolean).join(" ");
     [parts] = await Promise.all([VIEWS[name](), showFilters(tenant, name !== "conversation"), showAlerts(name === "overview")]);
   } catch (error) {
     problem = error.message;
