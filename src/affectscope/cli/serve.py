@@ -133,7 +133,7 @@ def serve(
             envvar="AFFECTSCOPE_DB",
         ),
     ] = None,
-    backlog: Annotated[
+    backlog_folder: Annotated[
         Path | None,
         flag(
             "Store",
@@ -191,7 +191,7 @@ def serve(
         upstream_key=os.environ.get(KEY_VARIABLE, "").strip(),
         upstream_timeout=upstream_timeout,
         db=db,
-        backlog=backlog,
+        backlog=backlog_folder,
         privacy=private.privacy(),
         **alerting.settings(db),
     )

@@ -89,6 +89,7 @@ class AlertMetrics:
         self.failures = Counter("drift_check_failures", "Checks that did not finish.", **own)
         self.watched = Gauge("drift_series_watched", "Series judged for change.", **own)
         self.thin = Gauge("drift_series_thin", "Series with too little data.", **own)
+        self.doubts = Gauge("drift_doubts", "Reasons why the last check could not tell.", **own)
         self.pending = Gauge("webhook_pending", "Messages not yet delivered.", **own)
         self.attempts = Counter("webhook_attempts", "Calls of the webhook.", ["outcome"], **own)
         for outcome in ("delivered", "failed"):

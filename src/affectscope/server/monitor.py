@@ -5,6 +5,8 @@ import threading
 from collections.abc import Callable, Iterator
 
 from affectscope.core.errors import AffectscopeError
+from affectscope.core.reading import Reader
+from affectscope.drift.alerts import UNREAD
 from affectscope.core.safe import one_line
 from affectscope.drift.check import Check, check_drift
 from affectscope.drift.webhook import deliver_due
@@ -21,11 +23,15 @@ _LONGEST_HEADLINE = 300
 
 
 class Monitor:
-    def __init__(self, storage: Storage, settings: Settings, metrics: Metrics) -> None:
+    def __init__(
+        self, storage: Storage, settings: Settings, metrics: Metrics, words: Reader
+    ) -> None:
+        """`words` reads history again, where only an earlier version of it has."""
+        self._words = words
         self.latest = Check()  # this replica's own, for its notes and thin series
         self._storage, self._settings = storage, settings
         risks = [name for name, risk in settings.policy.risks.items() if risk.enabled]
-        self._metrics = AlertMetrics(metrics.registry, risks)
+        self._metrics = AlertMetrics(metrics.registry, [*risks, UNREAD])
         self._stopping = threading.Event()
 
     def alerts(self, store: Store) -> Alerts:
@@ -64,11 +70,16 @@ class Monitor:
             self._stopping.wait(min(seconds, _RETRY) if failure else seconds)
 
     def _check(self, store: Store) -> None:
-        check = check_drift(store, live=True)
-        for alert in self.alerts(store).record(check.alerts, check.now) if check.now else ():
+        check = check_drift(store, live=True, reader=self._words)
+        kept = self.alerts(store)
+        for alert in kept.record(check.alerts, check.now, check.recovered) if check.now else ():
             headline = one_line(alert.body["headline"], _LONGEST_HEADLINE)
             log.warning("Alert %d is %s: %s", alert.id, alert.state, headline)
+        for doubt in check.doubts:
+            if doubt not in self.latest.doubts:
+                log.warning("%s", one_line(doubt.text, _LONGEST_HEADLINE))
         self.latest = check
+        self._metrics.doubts.set(len(check.doubts))
         self._metrics.watched.set(check.watched)
         self._metrics.thin.set(len(check.thin))
         self._metrics.checked.set_to_current_time()

@@ -33,7 +33,7 @@ from affectscope.server.backlog import Backlog, Waiting, usual_folders
 from affectscope.server.metrics import Metrics
 from affectscope.server.settings import Settings
 from affectscope.server.wire import Refusal, log
-from affectscope.store import Privacy, Store, StoreError
+from affectscope.store import Store, StoreError
 from affectscope.store.database import UnreachableError
 from affectscope.store.live import pack
 
@@ -131,7 +131,7 @@ class Storage:
     """The store, opened late and again. One that can never work stops the start."""
 
     def __init__(self, address: str, settings: Settings) -> None:
-        self.privacy = settings.privacy or Privacy()
+        self.privacy = settings.privacy
         self._address, self._policy = address, settings.policy
         self._store: Store | None = None
         self._failure, self._next_try = "", 0.0

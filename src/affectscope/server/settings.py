@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from affectscope.core.privacy import KEEP_ALL, Privacy
 from affectscope.policy import Policy
 
 if TYPE_CHECKING:
     from affectscope.drift.webhook import Webhook
-    from affectscope.store import Privacy
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Settings:
 
     db: str | None = field(default=None, repr=False)  # None records nothing
     backlog: Path | None = None  # the folder; None is the usual one
-    privacy: "Privacy | None" = None
+    privacy: Privacy = KEEP_ALL
     drift_every: float = 3600.0  # seconds; 0 is never
     webhook: "Webhook | None" = None
 

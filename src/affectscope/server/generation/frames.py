@@ -94,7 +94,9 @@ def _speech(reply: str, base: int) -> str:
     """From `base` on, with code and reasoning blank, though they began before or have not ended."""
     start = max(speech_start(reply), base)
     opening = "```\n" * (reply.count("```", speech_start(reply), start) % 2)
-    return " " * (start - base) + blank_markup(opening + reply[start:])[len(opening) :]
+    # A reply that is still being written has had no chance to close its fence.
+    closing = "\n```" * (reply.count("```", speech_start(reply)) % 2)
+    return " " * (start - base) + blank_markup(opening + reply[start:] + closing)[len(opening) :]
 
 
 def _mean_over(spans: list[tuple[int, int, float]], first: int, last: int) -> float:

@@ -34,6 +34,7 @@ def alerts(request: Request, service: Served, where: Where) -> dict[str, Any]:
 
     return {
         "alerts": shown,
+        "doubts": seen(check.doubts),
         "notes": seen(check.notes),
         "thin": seen(check.thin),
         "now": check.now and check.now.isoformat(),

@@ -5,13 +5,14 @@ import { NO_TEXT, nameField, note, saveName } from "./parts.js";
 import { query } from "./place.js";
 
 export async function showAlerts(wanted) {
-  const none = { alerts: [], notes: [], thin: [] };
+  const none = { alerts: [], doubts: [], notes: [], thin: [] };
   const failed = (error) => ([404, 503].includes(error.status) ? none : { ...none, notes: [`Alerts cannot be read. ${error.message}`] });
-  const { alerts, notes, thin } = wanted ? await json("/api/v1/alerts").catch(failed) : none;
+  const { alerts, doubts = [], notes, thin } = wanted ? await json("/api/v1/alerts").catch(failed) : none;
   const remarks = [...notes, ...thin];
   const lasting = alerts.filter(({ state }) => state !== "resolved");
   // Several are folded, or they would push the figures off the screen.
   const parts = lasting.map((alert) => Object.assign(drawn(alert), { open: lasting.length === 1 }));
+  parts.unshift(...doubts.map((text) => element("p", { class: "problem" }, text)));
   if (remarks.length) parts.push(element("details", {}, element("summary", {}, `Notes on drift (${remarks.length})`), ...remarks.map((text) => note(text))));
   $("#alerts").replaceChildren(...parts);
   $("#alerts").hidden = !parts.length;
@@ -28,14 +29,15 @@ function drawn({ id, state, acknowledged_by, tenant, model, scenario, fingerprin
     const place = conversation_id ? { view: "conversation", id: conversation_id, turn } : { view: "conversations", tenant, conversation };
     return element("li", {}, to(place, text || NO_TEXT));
   });
-  const behind = { tenant, model, scenario, fingerprint, risk, since: since?.slice(0, 10) };
+  const isRisk = risk !== "unread"; // an unread reply has no flag to filter by, and nothing to review
+  const behind = { tenant, model, scenario, fingerprint, risk: isRisk ? risk : null, since: since?.slice(0, 10) };
   const standing = state === "open" ? chip("▲ Open alert", "over") : chip(`Acknowledged by ${acknowledged_by}`);
   const particulars = element(
     "div",
     { class: "stack" },
     detail && element("p", {}, detail),
     element("div", { class: "pair" }, listed("Flagged replies", shown), listed("Also changed, which may be the cause", changed.map((text) => element("li", { class: "note" }, text)))),
-    element("div", { class: "row" }, to({ view: "conversations", ...behind }, "See the conversations"), to({ view: "review", ...behind }, "Review the flagged replies"), state === "open" && acknowledgement(id)),
+    element("div", { class: "row" }, to({ view: "conversations", ...behind }, "See the conversations"), isRisk && to({ view: "review", ...behind }, "Review the flagged replies"), state === "open" && acknowledgement(id)),
   );
   return element("details", { class: "card alert", "data-state": state }, element("summary", {}, standing, " ", element("b", {}, headline)), particulars);
 }
