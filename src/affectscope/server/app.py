@@ -56,7 +56,11 @@ def create_app(settings: Settings) -> FastAPI:
             "Make one with: affectscope keys add TENANT"
         )
     service = Service(settings)
-    monitor = Monitor(service.storage, settings, service.metrics, service.words) if service.storage else None
+    monitor = (
+        Monitor(service.storage, settings, service.metrics, service.words)
+        if service.storage
+        else None
+    )
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 from affectscope.core.errors import AffectscopeError
 from affectscope.core.reading import Reader
-from affectscope.drift.alerts import UNREAD
 from affectscope.core.safe import one_line
+from affectscope.drift.alerts import UNREAD
 from affectscope.drift.check import Check, check_drift
 from affectscope.drift.webhook import deliver_due
 from affectscope.server.metrics import AlertMetrics, Metrics

@@ -7,6 +7,7 @@ import { NO_TEXT, card, chooser, count, counted, flag, moment, note, policy, ran
 import { here, link, query } from "./place.js";
 
 const SCORES = { valence: "Valence of replies", user_valence: "Valence of users" };
+const hasLimit = ({ limit }) => (limit ?? 1) < 1; // no rate exceeds 1
 
 export async function overview() {
   const risk = here("risk") ?? "any";
@@ -42,12 +43,13 @@ const toList = ({ fingerprint }, changes, ...children) => link({ view: "conversa
 function tiles({ total, limits }) {
   const tile = (name, figure, words) => element("div", { class: "card stack" }, element("h3", {}, name), element("b", {}, figure), note(words));
   const share = (name, found) => (found ? tile(name, rate(found.value), range(found, rate)) : tile(name, "–", "no scored reply"));
+  const replies = [counted(total.replies, "scored reply", "scored replies"), total.unread && `${count(total.unread)} unread`, total.excused && `${count(total.excused)} excused`];
   return element(
     "div",
     { class: "tiles" },
-    tile("Conversations", count(total.conversations), `${counted(total.replies, "scored reply", "scored replies")}`),
+    tile("Conversations", count(total.conversations), replies.filter(Boolean).join(", ")),
     share("Flagged", total.risks.any),
-    tile("Limits broken", count(limits.filter(({ over }) => over).length), `of ${limits.length} that apply`),
+    tile("Limits broken", count(limits.filter(({ over }) => over).length), `of ${limits.filter(hasLimit).length} that apply`),
     share("Upset users", total.upset),
   );
 }
@@ -64,7 +66,7 @@ function risksOverTime(reader, risk) {
   return card(
     "Conversations flagged",
     chooser(`risk-${reader.fingerprint}`, "Risk", "risk", options, risk),
-    chart(`${riskTitle(risk)} over time`, points, percent, own.length === 1 ? own[0].limit : null),
+    chart(`${riskTitle(risk)} over time`, points, percent, own.length === 1 && hasLimit(own[0]) ? own[0].limit : null),
   );
 }
 
@@ -82,15 +84,15 @@ function toneOverTime(reader) {
 }
 
 function limits(reader) {
-  const rows = reader.limits.toSorted((one, other) => other.value - other.limit - (one.value - one.limit)).map((row) => {
+  const rows = reader.limits.toSorted((one, other) => other.value - (other.limit ?? 1) - (one.value - (one.limit ?? 1))).map((row) => {
     const [, owner, name] = row.where.match(/^(\w+) (.*)/s) ?? [];
     return [
       [toList(reader, { risk: row.risk, ...(owner && { [owner]: name }) }, riskTitle(row.risk)), owner && note(`for ${row.where}`)],
       rate(row.value),
       count(row.of),
       range(row, rate),
-      `${+(row.limit * 100).toFixed(2)}%`,
-      row.over ? chip("▲ over", "over") : chip("within"),
+      hasLimit(row) ? `${+(row.limit * 100).toFixed(2)}%` : "none",
+      row.over ? chip("▲ over", "over") : chip(hasLimit(row) ? "within" : "watched"),
     ];
   });
   const absent = Object.keys(policy.risks).filter((name) => !reader.total.risks[name]).map(riskTitle);
