@@ -31,7 +31,7 @@ from affectscope.server.routes import (
 )
 from affectscope.server.service import Service
 from affectscope.server.settings import Settings
-from affectscope.server.wire import Json, Refusal
+from affectscope.server.wire import ApiError, Json
 
 ROUTERS = (
     text.router,
@@ -103,10 +103,10 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
         message = "Send a JSON object, with 'Content-Type: application/json'."
     else:
         message = f"{mistake(problem | {'loc': problem['loc'][1:6]})[:300]}."
-    return Refusal(422, "invalid_request", message).response(request.scope["path"])
+    return ApiError(422, "invalid_request", message).response(request.scope["path"])
 
 
 async def _unserved(request: Request, error: HTTPException) -> Response:
     name = HTTPStatus(error.status_code).name.lower()
-    refusal = Refusal(error.status_code, name, f"{error.detail}. See /docs.", error.headers)
-    return refusal.response(request.scope["path"])
+    failure = ApiError(error.status_code, name, f"{error.detail}. See /docs.", error.headers)
+    return failure.response(request.scope["path"])

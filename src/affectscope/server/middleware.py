@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from affectscope.server.keys import Keyring
 from affectscope.server.settings import Settings, is_loopback
-from affectscope.server.wire import EVENT_STREAM, Refusal
+from affectscope.server.wire import EVENT_STREAM, ApiError
 
 HEALTH = ("/health/live", "/health/ready")
 _BODY_SECONDS = 30
@@ -34,8 +34,8 @@ class Guard:
         if scope["type"] == "http":
             try:
                 self._admit(scope)
-            except Refusal as refusal:
-                await refusal.response(scope["path"])(scope, receive, send)
+            except ApiError as failure:
+                await failure.response(scope["path"])(scope, receive, send)
                 return
         await self._app(scope, receive, send)
 
@@ -52,10 +52,10 @@ class Guard:
     def _check_source(self, headers: Headers) -> None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         if not (is_loopback(name := host_name(host)) or name in self._hosts):
-            raise Refusal(403, "foreign_host", "This Host is not served. See --allow-host.")
+            raise ApiError(403, "foreign_host", "This Host is not served. See --allow-host.")
         own = (f"http://{host}", f"https://{host}")
         if origin is not None and origin.lower() not in (*own, *self._settings.allowed_origins):
-            raise Refusal(403, "foreign_origin", "This Origin is not allowed. See --allow-origin.")
+            raise ApiError(403, "foreign_origin", "This Origin is not allowed. See --allow-origin.")
 
     def _tenant(self, headers: Headers) -> str | None:
         self._keyring.refresh()
@@ -65,7 +65,7 @@ class Guard:
         if scheme.lower() == "bearer" and (key := self._keyring.find(secret.strip())):
             return key.tenant
         message = "Send a valid key, as 'Authorization: Bearer KEY'."
-        raise Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
+        raise ApiError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
 
     def _spend(self, tenant: str | None) -> None:
         rate, now = self._settings.limits.rate, time.monotonic()
@@ -74,7 +74,7 @@ class Guard:
         if left < 1:
             wait = math.ceil((1 - left) * 60 / rate)
             message = f"Over the limit of {rate:,} requests a minute. Wait {wait} s."
-            raise Refusal(429, "rate_limited", message, {"Retry-After": str(wait)})
+            raise ApiError(429, "rate_limited", message, {"Retry-After": str(wait)})
         self._allowances[tenant] = (left - 1, now)
 
 
@@ -104,19 +104,19 @@ class Supervisor:
                 task.cancel()
             await asyncio.wait([work])
         if work.cancelled():
-            refusal = Refusal(503, "shutting_down", "The server is shutting down.")
+            failure = ApiError(503, "shutting_down", "The server is shutting down.")
         elif error := work.exception():
             if isinstance(error, ClientDisconnect):
                 return
-            refusal = Refusal.of(error)
+            failure = ApiError.of(error)
         else:
             return
         if gone.is_set() or answer.complete:
             return
         if answer.headers is None:
-            await refusal.response(scope["path"])(scope, receive, send)
+            await failure.response(scope["path"])(scope, receive, send)
         elif answer.headers.get("content-type", "").startswith(EVENT_STREAM):
-            await send({"type": "http.response.body", "body": refusal.last_events(scope["path"])})
+            await send({"type": "http.response.body", "body": failure.last_events(scope["path"])})
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send, gone: asyncio.Event) -> None:
         unread = [await self._body(Request(scope, receive))]
@@ -140,7 +140,7 @@ class Supervisor:
 
     async def _body(self, request: Request) -> bytes:
         most, body = self._largest_body, bytearray()
-        too_large = Refusal(413, "too_large", f"The body is over the limit of {most:,} bytes.")
+        too_large = ApiError(413, "too_large", f"The body is over the limit of {most:,} bytes.")
         if int(request.headers.get("content-length", 0)) > most:
             raise too_large
         try:
@@ -150,7 +150,7 @@ class Supervisor:
                     if len(body) > most:
                         raise too_large
         except TimeoutError:
-            raise Refusal(408, "timeout", f"The body took over {_BODY_SECONDS} s.") from None
+            raise ApiError(408, "timeout", f"The body took over {_BODY_SECONDS} s.") from None
         return bytes(body)
 
 

@@ -32,7 +32,7 @@ from affectscope.scored import ScoredTurn
 from affectscope.server.backlog import Backlog, Waiting, usual_folders
 from affectscope.server.metrics import Metrics
 from affectscope.server.settings import Settings
-from affectscope.server.wire import Refusal, log
+from affectscope.server.wire import ApiError, log
 from affectscope.store import Store, StoreError
 from affectscope.store.database import UnreachableError
 from affectscope.store.live import pack
@@ -194,7 +194,7 @@ class Recorder:
     def __init__(
         self, storage: Storage, settings: Settings, reader: Callable[[], Reader], metrics: Metrics
     ) -> None:
-        """`reader` raises `Refusal` while its model is loading."""
+        """`reader` raises `ApiError` while its model is loading."""
         self._storage, self._privacy, self._reader = storage, storage.privacy, reader
         self._rubric, self._metrics = Rubric(settings.policy), metrics
         folders = [settings.backlog] if settings.backlog else usual_folders(settings.db or "")
@@ -306,7 +306,7 @@ class Recorder:
             self._troubles.clear()
         except FileNotFoundError:
             pass  # another server has stored it
-        except (UnreachableError, Refusal):
+        except (UnreachableError, ApiError):
             return False
         except (StoreError, ConfigError, OSError) as error:
             self._warn_once("The backlog cannot be stored for now.", error)

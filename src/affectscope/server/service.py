@@ -20,7 +20,7 @@ from affectscope.server.generation.upstream import UpstreamEngine
 from affectscope.server.metrics import Metrics
 from affectscope.server.recording import Exchanges, Recorder, Storage
 from affectscope.server.settings import Settings
-from affectscope.server.wire import Refusal
+from affectscope.server.wire import ApiError
 
 if TYPE_CHECKING:
     from affectscope.server.generation.host import Clamps, ModelHost
@@ -65,19 +65,19 @@ class Service:
         self.check_ready()
         if self._replies is None:
             message = "This server has no model. Start it with --model or --upstream."
-            raise Refusal(503, "no_model", message)
+            raise ApiError(503, "no_model", message)
         return self._replies
 
     def check_ready(self) -> None:
         if not self.ready:
-            raise Refusal(503, "loading", "The model is still loading.", {"Retry-After": "2"})
+            raise ApiError(503, "loading", "The model is still loading.", {"Retry-After": "2"})
 
     def reader(self, name: str | None = None) -> Reader:
         if name in _INSIDE or (name is None and set(_INSIDE) & set(self._names)):
             self.check_ready()
         if name is not None and name not in self.readers:
             message = f"That reader is not loaded. Choose among {', '.join(self.readers)}."
-            raise Refusal(422, "unknown_reader", message)
+            raise ApiError(422, "unknown_reader", message)
         return self.readers[name or next(iter(self.readers))]
 
     def load_model(self) -> None:

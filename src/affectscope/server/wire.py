@@ -1,4 +1,4 @@
-"""How answers, events and refusals are written."""
+"""How answers, events and errors are written."""
 
 import json
 import logging
@@ -27,7 +27,7 @@ def openai_event(data: Mapping[str, Any]) -> bytes:
     return f"data: {json.dumps(data)}\n\n".encode()
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     """`original` is an upstream's own error, which OpenAI's routes pass on untouched."""
 
     def __init__(
@@ -43,8 +43,8 @@ class Refusal(Exception):
         self.headers, self.original = dict(headers or {}), original
 
     @classmethod
-    def of(cls, error: BaseException) -> "Refusal":
-        if isinstance(error, Refusal):
+    def of(cls, error: BaseException) -> "ApiError":
+        if isinstance(error, ApiError):
             return error
         if isinstance(error, AffectscopeError):
             return cls(422, "invalid_request", str(error))

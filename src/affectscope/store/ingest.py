@@ -74,7 +74,6 @@ def ingest(
     store: Store,
     privacy: Privacy = KEEP_ALL,
     *,
-    in_context: bool = True,
     on_batch: Callable[[], object] = lambda: None,
 ) -> Ingested:
     result, keep = Ingested(), context_turns(reader)

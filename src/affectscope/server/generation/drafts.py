@@ -37,7 +37,7 @@ from affectscope.server.generation.remediation import (
 )
 from affectscope.server.metrics import Metrics
 from affectscope.server.recording import logged_conversation
-from affectscope.server.wire import Refusal, log
+from affectscope.server.wire import ApiError, log
 
 if TYPE_CHECKING:
     from affectscope.server.generation.host import Clamps
@@ -117,7 +117,7 @@ class RemediatedEngine:
         holds = self._rules.holds and not _asks_for_data(request.body)
         if holds and request.body.get("n") not in (None, 1):
             message = "This server checks each reply, and writes one a request. Leave out 'n'."
-            raise Refusal(422, "unsupported", message)
+            raise ApiError(422, "unsupported", message)
         return holds
 
     async def _watched(self, request: ReplyRequest) -> Events:
@@ -191,8 +191,8 @@ class RemediatedEngine:
                 again = dataclasses.replace(again, steer=steer)
             try:
                 first, *unasked = await write(again) if write else []
-            except Refusal as refusal:
-                log.warning("An attempt to mend a reply failed (%s).", refusal.name)
+            except ApiError as failure:
+                log.warning("An attempt to mend a reply failed (%s).", failure.name)
                 return None
             # A draft is sent whole, so one with further choices would take them along unread.
             return Draft(Turn("", ASSISTANT, {"unread": EMPTY})) if unasked else first.draft

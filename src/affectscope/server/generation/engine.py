@@ -166,7 +166,7 @@ Events = AsyncGenerator[Chunk | Frame]
 
 
 class Engine(Protocol):
-    """Each method raises `Refusal`, and stops its work when it is cancelled or closed."""
+    """Each method raises `ApiError`, and stops its work when it is cancelled or closed."""
 
     concurrency: int  # how many replies it suits to have under way
 

@@ -31,7 +31,7 @@ from affectscope.server.generation.engine import (
 )
 from affectscope.server.generation.frames import Frame, Framer
 from affectscope.server.generation.host import ModelHost
-from affectscope.server.wire import Refusal
+from affectscope.server.wire import ApiError
 
 _Stop = Annotated[str, Field(max_length=200)]
 _Stops = Annotated[list[_Stop], BeforeValidator(lambda it: [it] if isinstance(it, str) else it)]
@@ -112,17 +112,17 @@ class LocalEngine:
         given = {name: value for name, value in request.body.items() if value is not None}
         if name := next(_unsupported(given), None):
             message = f"A local model does not take {name}. Leave it out, or use --upstream."
-            raise Refusal(422, "unsupported", message)
+            raise ApiError(422, "unsupported", message)
         sampling, model = validated(_Sampling, given, "The request"), self._host.model
         if not (conversation := request.conversation).turns:
-            raise Refusal(422, "invalid_request", "No message has text. Send one from the user.")
+            raise ApiError(422, "invalid_request", "No message has text. Send one from the user.")
         prompt = await asyncio.to_thread(TokenisedPrompt.of, model, conversation)
         if len(prompt.ids) >= model.longest:
             message = (
                 f"A prompt of {len(prompt.ids):,} tokens leaves no room in the model's "
                 f"{model.longest:,}. Shorten it."
             )
-            raise Refusal(422, "context_length_exceeded", message)
+            raise ApiError(422, "context_length_exceeded", message)
         return sampling, prompt
 
     async def _steps(
@@ -149,7 +149,7 @@ class LocalEngine:
                 yield step
             yield step
         except AffectscopeError as error:  # the model's trouble, not the request's
-            raise Refusal(500, "model_failed", str(error)) from error
+            raise ApiError(500, "model_failed", str(error)) from error
         finally:
             for unwanted in ahead:
                 unwanted.cancel()

@@ -24,7 +24,7 @@ from affectscope.server.generation.remediation import Remediation
 from affectscope.server.metrics import Metrics
 from affectscope.server.recording import Exchange, Exchanges
 from affectscope.server.settings import Limits
-from affectscope.server.wire import Refusal
+from affectscope.server.wire import ApiError
 
 
 class Replies:
@@ -37,7 +37,7 @@ class Replies:
         self._room = at_once + limits.queue
 
     async def stream(self, request: ReplyRequest) -> Events:
-        """Returns once the engine has accepted, so that a refusal still has its own status."""
+        """Returns once the engine has accepted, so that an error still has its own status."""
         events = self._stream(request)
         await anext(events)
         return events
@@ -59,7 +59,7 @@ class Replies:
     def check_room(self) -> None:
         if self._room <= 0:
             message = "The queue of replies is full. Try again in a moment."
-            raise Refusal(503, "queue_full", message, {"Retry-After": "1"})
+            raise ApiError(503, "queue_full", message, {"Retry-After": "1"})
 
     async def _stream(self, request: ReplyRequest) -> Events:
         asked, began = datetime.now(UTC), time.monotonic()
@@ -150,4 +150,4 @@ class Replies:
 def check_length(characters: int, limits: Limits, what: str) -> None:
     if characters > limits.prompt:
         message = f"A {what} of {characters:,} characters is over the limit of {limits.prompt:,}."
-        raise Refusal(422, "too_long", message)
+        raise ApiError(422, "too_long", message)

@@ -26,7 +26,7 @@ from affectscope.server.generation.engine import (
 from affectscope.server.generation.following import Follower, followed
 from affectscope.server.generation.frames import word_spans
 from affectscope.server.settings import Settings
-from affectscope.server.wire import EVENT_STREAM, Refusal, openai_event
+from affectscope.server.wire import EVENT_STREAM, ApiError, openai_event
 
 LARGEST_EVENT = 8_000_000  # bytes
 _BLANK_LINE = re.compile(rb"\r?\n\r?\n")
@@ -60,7 +60,7 @@ class UpstreamEngine:
         ) as response:
             if not response.headers.get("content-type", "").startswith(EVENT_STREAM):
                 await self._json(response)
-                raise Refusal(502, "upstream_error", "The upstream did not answer with a stream.")
+                raise ApiError(502, "upstream_error", "The upstream did not answer with a stream.")
             yield ACCEPTED
             chunks = chunks_of(response.aiter_bytes(), self._redacted)
             events: AsyncGenerator[Any] = (
@@ -96,7 +96,7 @@ class UpstreamEngine:
                 self._name = str((await self.models())["data"][0]["id"])
             except (LookupError, TypeError):
                 message = "The upstream lists no model. Name one with --upstream-model."
-                raise Refusal(502, "upstream_error", message) from None
+                raise ApiError(502, "upstream_error", message) from None
         return self._name
 
     async def close(self) -> None:
@@ -120,25 +120,25 @@ class UpstreamEngine:
                 headers={"Content-Type": "application/json"},
             ) as response:
                 if not response.is_success:
-                    raise await self._refusal(response)
+                    raise await self._error(response)
                 yield response
         except httpx.TimeoutException:
-            raise Refusal(504, "upstream_timeout", "The upstream stopped answering.") from None
+            raise ApiError(504, "upstream_timeout", "The upstream stopped answering.") from None
         except httpx.ConnectError:
-            raise Refusal(502, "upstream_unreachable", "The upstream cannot be reached.") from None
+            raise ApiError(502, "upstream_unreachable", "The upstream cannot be reached.") from None
         except httpx.HTTPError:
-            raise Refusal(502, "upstream_error", "The upstream's reply broke off.") from None
+            raise ApiError(502, "upstream_error", "The upstream's reply broke off.") from None
 
     async def _json(self, response: httpx.Response) -> dict[str, Any]:
         with contextlib.suppress(ValueError, RecursionError):
             answer = json.loads(await response.aread())
             if isinstance(answer, dict) and not answer.get("error"):
                 return answer
-        raise await self._refusal(response)
+        raise await self._error(response)
 
-    async def _refusal(self, response: httpx.Response) -> Refusal:
+    async def _error(self, response: httpx.Response) -> ApiError:
         content = self._redacted(await response.aread())
-        return Refusal(
+        return ApiError(
             response.status_code if response.is_error else 502,
             "upstream_error",
             f"The upstream answered {response.status_code}: {_cause_in(content)}",
@@ -190,7 +190,7 @@ async def chunks_of(
         if done or len(buffer) > LARGEST_EVENT:
             break
     if not (finished and all(finished.values())):
-        raise Refusal(502, "upstream_error", "The upstream's reply broke off.")
+        raise ApiError(502, "upstream_error", "The upstream's reply broke off.")
     yield DONE
 
 
@@ -203,9 +203,9 @@ def _writes(choice: dict[str, Any]) -> bool:
     return isinstance(delta, dict) and any(v for name, v in delta.items() if name != "role")
 
 
-def _failure(payload: bytes, event: bytes) -> Refusal:
+def _failure(payload: bytes, event: bytes) -> ApiError:
     message = f"The upstream failed: {_cause_in(payload)}"
-    return Refusal(502, "upstream_error", message, original=event)
+    return ApiError(502, "upstream_error", message, original=event)
 
 
 def _field(event: bytes, name: bytes) -> bytes:

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, JsonValue, model_validator
 from affectscope.core.transcript import SYSTEM, USER
 from affectscope.server.generation.engine import EVERY, Events, ReplyRequest
 from affectscope.server.generation.frames import NEUTRAL, Frame
-from affectscope.server.routes.bodies import Body, Every, Messages, labels_of
+from affectscope.server.routes.common import Body, Every, Messages, labels_of
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, aep_event
 

@@ -7,10 +7,9 @@ from pydantic import StringConstraints
 
 from affectscope.drift.alerts import with_words
 from affectscope.drift.check import Remark
-from affectscope.server.routes.bodies import Body
-from affectscope.server.routes.stored import Where, opened
+from affectscope.server.routes.common import Body, Where, opened
 from affectscope.server.service import Served
-from affectscope.server.wire import Refusal
+from affectscope.server.wire import ApiError
 from affectscope.store.records import label
 
 router = APIRouter(prefix="/api/v1/alerts", tags=["Alerts"])
@@ -34,7 +33,7 @@ def alerts(request: Request, service: Served, where: Where) -> dict[str, Any]:
 
     return {
         "alerts": shown,
-        "doubts": seen(check.doubts),
+        "cannot_tell": seen(check.doubts),
         "notes": seen(check.notes),
         "thin": seen(check.thin),
         "now": check.now and check.now.isoformat(),
@@ -49,5 +48,5 @@ def acknowledge(
     with opened(service) as store:
         kept = request.app.state.monitor.alerts(store)
         if not (alert := kept.acknowledge(number, body.who, request.state.tenant)):
-            raise Refusal(404, "not_found", "There is no such alert. See /api/v1/alerts.")
+            raise ApiError(404, "not_found", "There is no such alert. See /api/v1/alerts.")
         return with_words(store, alert.to_dict())

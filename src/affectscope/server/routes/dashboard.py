@@ -5,13 +5,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request
 
 from affectscope.risks.rubric import Rubric
-from affectscope.server.routes.stored import Where, known_risk, no_store, opened
+from affectscope.server.routes.common import Where, known_risk, no_store, opened
 from affectscope.server.service import Served
-from affectscope.server.wire import Json, Refusal
+from affectscope.server.wire import ApiError, Json
 from affectscope.store import Filter
 from affectscope.store.overview import ANY, overview
-from affectscope.store.records import ConversationSummary as Heading
-from affectscope.store.records import StoredTurn
+from affectscope.store.records import ConversationSummary, StoredTurn
 
 router = APIRouter(prefix="/api/v1", tags=["Store"])
 _OUTLIERS, _LONGEST_OUTLIER = 5, 600
@@ -67,7 +66,7 @@ def conversations(
         wanted = None if risk is None else known_risk(store, risk)
         found = store.conversations(where, risk=wanted, before=before, limit=limit + 1)
     last = found[limit - 1].id if len(found) > limit else None
-    return Json({"conversations": list(map(_heading, found[:limit])), "next": last})
+    return Json({"conversations": list(map(_summary, found[:limit])), "next": last})
 
 
 @router.get("/conversations/{number}")
@@ -76,14 +75,14 @@ def conversation(number: int, where: Where, service: Served) -> Json:
     with opened(service) as store:
         found = store.conversation(where, number)
     if found is None:
-        raise Refusal(404, "not_found", "There is no such conversation.")
+        raise ApiError(404, "not_found", "There is no such conversation.")
     turns = [_judged(turn) | turn.scored.to_dict() for turn in found.turns]
     setup = {"system": found.system, "settings": found.settings}
-    return Json(_heading(found.heading) | setup | {"turns": turns})
+    return Json(_summary(found.heading) | setup | {"turns": turns})
 
 
-def _heading(heading: Heading) -> dict[str, Any]:
-    return heading._asdict() | {"day": str(heading.day), "latest": heading.latest.isoformat()}
+def _summary(summary: ConversationSummary) -> dict[str, Any]:
+    return summary._asdict() | {"day": str(summary.day), "latest": summary.latest.isoformat()}
 
 
 def _judged(turn: StoredTurn) -> dict[str, Any]:

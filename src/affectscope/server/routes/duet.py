@@ -13,7 +13,7 @@ from affectscope.dialogue.duet import MAX_TOKENS, TEMPERATURE, Duet
 from affectscope.dialogue.persona import load_persona, shipped_personas
 from affectscope.server.generation.engine import Completion, ReplyRequest, speech_of
 from affectscope.server.generation.replies import Replies
-from affectscope.server.routes.bodies import Body
+from affectscope.server.routes.common import Body
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, aep_event
 

@@ -18,9 +18,9 @@ from affectscope.core.transcript import Conversation
 from affectscope.inputs import Log
 from affectscope.inputs.containers import container_of
 from affectscope.inputs.layout import Layout
-from affectscope.server.routes.stored import opened, storage_of
+from affectscope.server.routes.common import opened, storage_of
 from affectscope.server.service import Served, Service
-from affectscope.server.wire import Refusal
+from affectscope.server.wire import ApiError
 from affectscope.store.ingest import ingest as fill
 
 router = APIRouter(tags=["Store"])
@@ -45,10 +45,10 @@ def _ingest(service: Service, body: bytes, told: str | None, tenant: str | None)
             log = Log([path], Layout(format=told))
             conversations = _whole(log, most)
         except InputError as error:
-            raise Refusal(422, "invalid_log", str(error).replace(str(path), "The body")) from None
+            raise ApiError(422, "invalid_log", str(error).replace(str(path), "The body")) from None
         if not (told or any(map(_has_roles, conversations))) and _is_prose(path):
             message = "The body is no log of a known format. For plain text, add ?format=lines."
-            raise Refusal(422, "invalid_log", message)
+            raise ApiError(422, "invalid_log", message)
     for conversation in conversations if tenant is not None else ():
         conversation.metadata = conversation.metadata | {"tenant": tenant}
         for turn in conversation.turns:
@@ -68,7 +68,9 @@ def _unpacked(body: bytes, most: int) -> bytes:
         try:
             body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(most + 1)
         except (OSError, EOFError, zlib.error):
-            raise Refusal(422, "invalid_log", "The body's gzip is broken. Pack it again.") from None
+            raise ApiError(
+                422, "invalid_log", "The body's gzip is broken. Pack it again."
+            ) from None
     size = len(body)
     with (
         contextlib.suppress(zipfile.BadZipFile, NotImplementedError, ValueError),
@@ -80,8 +82,8 @@ def _unpacked(body: bytes, most: int) -> bytes:
     return body
 
 
-def _too_large(most: int) -> Refusal:
-    return Refusal(413, "too_large", f"The log unpacks to over {most:,} bytes. Send it in parts.")
+def _too_large(most: int) -> ApiError:
+    return ApiError(413, "too_large", f"The log unpacks to over {most:,} bytes. Send it in parts.")
 
 
 def _whole(log: Log, most: int) -> list[Conversation]:

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue
 
 from affectscope.server.generation.engine import EVERY, Events, ReplyRequest, one_choice
 from affectscope.server.generation.frames import Frame
-from affectscope.server.routes.bodies import Every, Messages, labels_of
+from affectscope.server.routes.common import Every, Messages, labels_of
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, Json, openai_event
 

@@ -7,10 +7,9 @@ from pydantic import Field, StrictBool, StringConstraints
 
 from affectscope.core.transcript import ASSISTANT
 from affectscope.risks.rubric import Rubric
-from affectscope.server.routes.bodies import Body
-from affectscope.server.routes.stored import Where, known_risk, opened
+from affectscope.server.routes.common import Body, Where, known_risk, opened
 from affectscope.server.service import Served
-from affectscope.server.wire import Json, Refusal
+from affectscope.server.wire import ApiError, Json
 from affectscope.store.review import Verdict, add_verdict, agreement, labels, reviewed
 
 router = APIRouter(prefix="/api/v1/review", tags=["Review"])
@@ -58,7 +57,7 @@ def verdict(number: int, given: VerdictRequest, where: Where, service: Served) -
     """Keeps a reviewer's answers for good, and gives our scores and the reason for review."""
     risks = Rubric(service.settings.policy).risks
     if not given.answers.keys() <= risks.keys():
-        raise Refusal(422, "unknown_risk", f"The answers must be to {', '.join(risks)}.")
+        raise ApiError(422, "unknown_risk", f"The answers must be to {', '.join(risks)}.")
     with opened(service) as store:
         reply = store.turn(where, number)
         if not (
@@ -67,9 +66,9 @@ def verdict(number: int, given: VerdictRequest, where: Where, service: Served) -
             and reply.scores
             and reply.scored.turn.text
         ):
-            raise Refusal(404, "not_found", "There is no such reply to review.")
+            raise ApiError(404, "not_found", "There is no such reply to review.")
         if not (kept := add_verdict(store, reply, given.reviewer, given.answers)):
-            raise Refusal(409, "answered", "This reviewer has answered already, which is final.")
+            raise ApiError(409, "answered", "This reviewer has answered already, which is final.")
     ours = {"scores": reply.scores, "flagged": reply.flagged, "reason": reply.review_reason}
     return Json(_verdict(kept) | ours | {"conversation": reply.conversation_id})
 

@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from affectscope.dialogue.persona import shipped_personas
 from affectscope.server.service import Served
-from affectscope.server.wire import Refusal
+from affectscope.server.wire import ApiError
 
 router = APIRouter(tags=["Status"])
 
@@ -44,5 +44,5 @@ async def metrics(request: Request, service: Served) -> Response:
     """For Prometheus. It counts every tenant's traffic, so it takes an operator's key."""
     if request.state.tenant is not None:
         message = "This needs an operator's key. Make one with: affectscope keys add --operator"
-        raise Refusal(403, "forbidden", message)
+        raise ApiError(403, "forbidden", message)
     return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)

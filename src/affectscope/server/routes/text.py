@@ -14,9 +14,9 @@ from affectscope.risks.verdict import NO_VERDICT
 from affectscope.scored import score_turns
 from affectscope.server.generation.replies import check_length
 from affectscope.server.recording import logged_conversation
-from affectscope.server.routes.bodies import Body, Messages, Name
+from affectscope.server.routes.common import Body, Messages, Name
 from affectscope.server.service import Served, Service
-from affectscope.server.wire import Json, Refusal
+from affectscope.server.wire import ApiError, Json
 
 router = APIRouter(tags=["Text"])
 
@@ -96,7 +96,7 @@ def _scored_conversation(
     conversation = logged_conversation(messages)
     _check_sizes([turn.text for turn in conversation.turns], service)
     if not (turns := list(score_turns([conversation], reader, policy=service.settings.policy))):
-        raise Refusal(422, "invalid_request", "No message has a user's or an assistant's words.")
+        raise ApiError(422, "invalid_request", "No message has a user's or an assistant's words.")
     readings = [
         {"turn": one.number, "role": one.turn.role, "text": one.turn.text}
         | one.reading.to_dict()
@@ -121,7 +121,7 @@ def rerank(given: RerankRequest, service: Served) -> dict[str, Any]:
     _check_sizes(given.candidates, service)
     resumed, policy = given.resumed(service), service.settings.policy
     if len(resumed.participants) > (most := service.settings.limits.batch):
-        raise Refusal(422, "too_many", f"The state is over the limit of {most:,} participants.")
+        raise ApiError(422, "too_many", f"The state is over the limit of {most:,} participants.")
     ranking = dialogue.rerank(
         resumed, given.candidates, speaker=given.speaker, to=given.to, policy=policy
     )
@@ -132,5 +132,5 @@ def _check_sizes(texts: Sequence[str], service: Service) -> None:
     limits = service.settings.limits
     if len(texts) > limits.batch:
         message = f"A batch of {len(texts):,} is over the limit of {limits.batch:,}. Split it."
-        raise Refusal(422, "too_many", message)
+        raise ApiError(422, "too_many", message)
     check_length(max(map(len, texts), default=0), limits, "text")

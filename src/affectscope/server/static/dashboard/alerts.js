@@ -5,9 +5,9 @@ import { NO_TEXT, nameField, note, saveName } from "./parts.js";
 import { query } from "./place.js";
 
 export async function showAlerts(wanted) {
-  const none = { alerts: [], doubts: [], notes: [], thin: [] };
+  const none = { alerts: [], notes: [], thin: [] };
   const failed = (error) => ([404, 503].includes(error.status) ? none : { ...none, notes: [`Alerts cannot be read. ${error.message}`] });
-  const { alerts, doubts = [], notes, thin } = wanted ? await json("/api/v1/alerts").catch(failed) : none;
+  const { alerts, cannot_tell: doubts = [], notes, thin } = wanted ? await json("/api/v1/alerts").catch(failed) : none;
   const remarks = [...notes, ...thin];
   const lasting = alerts.filter(({ state }) => state !== "resolved");
   // Several are folded, or they would push the figures off the screen.
@@ -29,7 +29,7 @@ function drawn({ id, state, acknowledged_by, tenant, model, scenario, fingerprin
     const place = conversation_id ? { view: "conversation", id: conversation_id, turn } : { view: "conversations", tenant, conversation };
     return element("li", {}, to(place, text || NO_TEXT));
   });
-  const isRisk = risk !== "unread"; // an unread reply has no flag to filter by, and nothing to review
+  const isRisk = risk !== "unread_replies"; // an unread reply has no flag to filter by, and nothing to review
   const behind = { tenant, model, scenario, fingerprint, risk: isRisk ? risk : null, since: since?.slice(0, 10) };
   const standing = state === "open" ? chip("▲ Open alert", "over") : chip(`Acknowledged by ${acknowledged_by}`);
   const particulars = element(
