@@ -14,8 +14,8 @@ from affectscope.core.reading import AT_REST, SIGNED_DIMENSIONS
 from affectscope.core.safe import one_line
 from affectscope.core.transcript import ASSISTANT, USER
 
-_HALF_WIDTH, _FULL_WIDTH = 330, 820
-_NAME_AXIS = {"title": None, "minExtent": 110, "labelLimit": 150}
+_HALF_WIDTH, _FULL_WIDTH = 300, 790
+_NAME_AXIS = {"title": None, "minExtent": 145, "labelLimit": 125}
 
 
 def role_colours(roles: Roles) -> dict[str, str]:

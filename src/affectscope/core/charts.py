@@ -89,7 +89,8 @@ def intervals(rows: Sequence[Interval], number_format: str) -> Spec:
     ]
     colour = field("colour", "nominal", scale=None)
     axis = {"format": number_format, "tickCount": 6, "labelColor": MUTED, "title": None}
-    names = {"labelLimit": 220, "grid": True, "title": None}
+    # With room to spare, since a browser may draw the labels in a wider font than Vega measured.
+    names = {"labelLimit": 190, "minExtent": 225, "grid": True, "title": None}
     return {
         "data": {"values": values},
         "width": 720,
