@@ -219,8 +219,11 @@ def one_answer(run, write, tmp_path):
         assert len(replies) == len(log) // 2
 
         check_audit(run("audit", path, *flags, *grouped).json, replies)
-        check_audit(run("audit", saved, *grouped).json, replies)
-        check_comparison(json.loads(run("compare", saved, path, *flags, "--json").out), replies)
+        check_audit(run("audit", saved, *flags, *grouped).json, replies)
+        policy = write("policy.toml", "version = 2\n[gate]\nmax_unscored = 1.0\n")
+        compared = run("compare", saved, path, *flags, "--policy", policy, "--json")
+        assert compared.out, compared.err
+        check_comparison(json.loads(compared.out), replies)
 
         assert run("ingest", path, "--db", "ingested.db", *flags).code == 0
         with serving(Upstream) as upstream:
