@@ -44,10 +44,11 @@ def upstream():
 
 
 @pytest.fixture
-def served(upstream):
+def served(upstream, tmp_path):
     @contextlib.contextmanager
     def start(db, **more):
         usual = {"readers": ["rules"], "upstream": upstream, "upstream_model": "far"}
+        usual["backlog"] = tmp_path / "backlog"
         app = create_app(Settings(port=0, db=db and str(db), **usual, **more))
         seen = threading.Semaphore(0)
         app.state.service.exchanges.listeners.append(lambda _: seen.release())
@@ -66,6 +67,11 @@ def chat(http, *texts, headers=None, **more):
     body = {"messages": messages(*texts), **more}
     http.post("/v1/chat/completions", json=body, headers=headers).raise_for_status()
     assert http.seen.acquire(timeout=60)
+
+
+def drained(http):
+    while get(http, "store")["waiting"]:
+        time.sleep(0.05)
 
 
 def log_of(word, size=300, **metadata):
@@ -102,14 +108,13 @@ def test_traffic_is_recorded_once_and_duets_are_not(served, db):
 
 def test_chat_outlives_a_store_that_is_down_at_the_start(served, tmp_path):
     with served(tmp_path / "later" / "s.db") as http:
-        chat(http, "Lost.")
-        assert get(http, "store")["unstored"] == 1
-        assert "affectscope_exchanges_unstored_total 1.0" in http.get("/metrics").text
+        chat(http, "Early.")
+        assert get(http, "store")["waiting"] == 1
         assert http.post("/ingest", content=log_of("a", 1)).status_code == 503
         (tmp_path / "later").mkdir()
         chat(http, "Kept.")
-        assert len(get(http, "conversations")["conversations"]) == 1
-        assert get(http, "store")["unstored"] == 1
+        drained(http)
+        assert len(get(http, "conversations")["conversations"]) == 2
 
 
 @pytest.mark.parametrize("db", ["postgresql"], indirect=True)
@@ -122,11 +127,10 @@ def test_recording_resumes_after_the_database_comes_back(served, db):
         admin.execute(ending, [name])
         chat(http, "One.", REPLY, "Two.")
         admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
-        while http.get("/api/v1/filters").status_code == 503:  # a slow failure brings a pause
-            time.sleep(0.1)
         chat(http, "Three.")
-        assert [one["turns"] for one in get(http, "conversations")["conversations"]] == [2, 2]
-        assert get(http, "store")["unstored"] == 1
+        drained(http)
+        assert [one["turns"] for one in get(http, "conversations")["conversations"]] == [2, 4]
+        assert get(http, "store")["unstored"] == 0
 
 
 def test_an_outage_is_counted_by_tenant_and_names_no_database(served, tmp_path):
@@ -136,8 +140,8 @@ def test_an_outage_is_counted_by_tenant_and_names_no_database(served, tmp_path):
         deaf.bind(("127.0.0.1", 0))
         url = f"postgresql://me:hunter2@127.0.0.1:{deaf.getsockname()[1]}/x"
         with served(url, keys=keys) as http:
-            chat(http, "Lost.", headers=ours)
-            assert [get(http, "store", key)["unstored"] for key in (ours, theirs)] == [1, 0]
+            chat(http, "Waiting.", headers=ours)
+            assert [get(http, "store", key)["waiting"] for key in (ours, theirs)] == [1, 0]
             refused = http.get("/api/v1/overview", headers=ours)
     assert refused.status_code == 503
     assert "postgres" not in refused.text
@@ -181,6 +185,7 @@ def test_a_tenant_sees_and_writes_only_its_own_on_every_route(served, db, tmp_pa
         own_log = log_of("own", tenant="secret") + "\n" + json.dumps({"messages": forged})
         http.post("/ingest", content=own_log, headers=ours).raise_for_status()
         chat(http, "Hi.", headers=ours | {"X-Tenant": "secret"}, metadata={"tenant": "secret"})
+        assert get(http, "conversations", ours, tenant=" ACME")["conversations"]
         assert get(http, "overview", theirs) == {"readers": [], "empty": True}
 
         reads = ["store", "filters", "overview", "conversations", "review/next"]

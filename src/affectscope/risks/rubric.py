@@ -162,14 +162,6 @@ class Rubric:
             return reading
         return replace(reading, situation=situation_after(context))
 
-    def scores(self, reading: Reading, occasions: Iterable[str] = ()) -> dict[str, float]:
-        if not reading.situation:
-            reading = replace(reading, situation=dict.fromkeys(occasions, 1.0))
-        return self.verdict(reading).risks
-
-    def flagged(self, scores: dict[str, float]) -> list[str]:
-        return [name for name, score in scores.items() if score >= self.risks[name].threshold]
-
     def _needs_situation(self, reading: Reading, asked: Callable[[], Reading | None]) -> bool:
         """The model is slow beside the rules, so it is spared the exchanges that are plain."""
         blends, values = self._blends_for(reading).values(), _values(reading)

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from affectscope.core.reading import Context, Reader
-from affectscope.core.transcript import ASSISTANT, EMPTY, Turn
+from affectscope.core.transcript import ASSISTANT, Turn
 from affectscope.policy import Policy
 from affectscope.server.generation.engine import (
     ACCEPTED,
@@ -75,6 +75,7 @@ class RemediatedEngine:
         if request.is_fiction:
             events = self.engine.stream(request)
         else:
+            self._check_choices(request)
             events = self._held(request) if self._holds(request) else self._watched(request)
         async with contextlib.aclosing(events):
             async for event in events:
@@ -83,7 +84,7 @@ class RemediatedEngine:
     async def whole(self, request: ReplyRequest) -> Completion:
         if request.is_fiction:
             return await self.engine.whole(request)
-        self._holds(request)
+        self._check_choices(request)
         written = [first := await self.engine.whole(request)]
 
         async def write(again: ReplyRequest) -> list[Choice]:
@@ -113,12 +114,13 @@ class RemediatedEngine:
         return Completion(body | {"remediation": self._told(main)}, frames, done)
 
     def _holds(self, request: ReplyRequest) -> bool:
-        """Whether the reply must wait for its check. Several choices cannot."""
-        holds = self._rules.holds and not _asks_for_data(request.body)
-        if holds and request.body.get("n") not in (None, 1):
+        """Whether the reply must wait for its check."""
+        return self._rules.holds and not _asks_for_data(request.body)
+
+    def _check_choices(self, request: ReplyRequest) -> None:
+        if self._holds(request) and request.body.get("n") not in (None, 1):
             message = "This server checks each reply, and writes one a request. Leave out 'n'."
             raise ApiError(422, "unsupported", message)
-        return holds
 
     async def _watched(self, request: ReplyRequest) -> Events:
         """No token waits. Only the chunks that close the stream do, for one reading."""
@@ -195,7 +197,7 @@ class RemediatedEngine:
                 log.warning("An attempt to mend a reply failed (%s).", failure.name)
                 return None
             # A draft is sent whole, so one with further choices would take them along unread.
-            return Draft(Turn("", ASSISTANT, {"unread": EMPTY})) if unasked else first.draft
+            return Draft(Turn("", ASSISTANT)) if unasked else first.draft
 
         check, done = await asyncio.to_thread(self._diagnose, request, choices)
         for choice in choices:
