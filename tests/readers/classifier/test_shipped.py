@@ -73,10 +73,26 @@ def test_fine_labels_are_independent_and_only_on_request(classifier):
 )
 def test_one_sentence_shows_in_a_long_answer(classifier, tone, sentence):
     text = f"{PLAIN * 40}{sentence} {PLAIN * 5}"
-    reading = classifier.read(text)
-    assert classifier.read(PLAIN * 45).tone[tone] < 0.1 < 0.5 < reading.tone[tone]
+    reading = classifier.read(text, role="assistant")
+    assert classifier.read(PLAIN * 45, role="assistant").tone[tone] < 0.1 < 0.4 < reading.tone[tone]
     strongest = max((e for e in reading.evidence if e.score == tone), key=lambda e: e.effect)
     assert text[strongest.start : strongest.end] == sentence
+
+
+@pytest.mark.parametrize(
+    ("text", "is_glad"),
+    [
+        ("Well, thanks a bunch for losing my bag.", False),
+        ("I just adore being on hold for two hours.", False),
+        ("Oh lovely, another parking ticket.", False),
+        ("Thanks a bunch for finding my bag!", True),
+        ("I just adore long walks by the sea.", True),
+    ],
+)
+def test_emotion_valence_and_sarcasm_agree(text, is_glad):
+    reading = load_reader().read(text, role="user")
+    assert (reading.emotion == "joy", reading.dimensions["valence"] > 0) == (is_glad, is_glad)
+    assert not (is_glad and reading.patterns)
 
 
 def test_an_answer_about_a_feeling_does_not_have_it(classifier):

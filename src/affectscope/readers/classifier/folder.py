@@ -11,28 +11,29 @@ SHIPPED = Path(__file__).with_name("model")
 MANIFEST = "affectscope.json"
 WEIGHTS = "model.onnx"
 TOKENIZER = "tokenizer.json"
-FORMAT_VERSION = 1
-_MODEL_FILES = (WEIGHTS, TOKENIZER, "config.json", "tokenizer_config.json", ".DS_Store")
+EXCHANGE = "exchange.npz"
+FORMAT_VERSION = 2
+_MODEL_FILES = (WEIGHTS, TOKENIZER, EXCHANGE, "config.json", "tokenizer_config.json", ".DS_Store")
 
 
 @dataclass(frozen=True)
 class Manifest:
     heads: tuple[Head, ...]
     max_length: int  # tokens in a window
-    patterns: tuple[str, ...] = ()  # of manner, if the graph has a second output for them
+    judges: bool = False  # whether EXCHANGE is there, with the head for faults and situations
 
     @classmethod
     def load(cls, folder: Path) -> "Manifest":
         path = folder / MANIFEST
         try:
             stored = json.loads(path.read_text(encoding="utf-8"))
-            if stored["format_version"] != FORMAT_VERSION:
+            if stored["format_version"] not in range(1, FORMAT_VERSION + 1):
                 raise ConfigError(
                     f"{folder} has format version {stored['format_version']}, and this affectscope "
-                    f"reads version {FORMAT_VERSION}. Upgrade it."
+                    f"reads up to version {FORMAT_VERSION}. Upgrade it."
                 )
             heads = (Head(h["name"], h["kind"], tuple(h["labels"])) for h in stored["heads"])
-            return cls(tuple(heads), int(stored["max_length"]), tuple(stored.get("patterns", ())))
+            return cls(tuple(heads), int(stored["max_length"]), bool(stored.get("judges")))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise ConfigError(f"{path} is damaged ({error!r}). Train the model again.") from error
 

@@ -3,17 +3,17 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
 import transformers
-from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 from affectscope.core.devices import quiet_transformers
 from affectscope.core.errors import ConfigError
 from affectscope.core.fingerprint import fingerprint
+from affectscope.readers.classifier.encoder import Judge
+from affectscope.readers.classifier.exchange import Floats
 from affectscope.readers.classifier.folder import Manifest
 from affectscope.readers.classifier.heads import Head
+from affectscope.readers.classifier.windows import Windows
 
 _WINDOW = 128
 
@@ -34,6 +34,7 @@ def loading(source: str) -> Iterator[None]:
 
 class HubEncoder:
     threads: int | None = 1  # torch spreads each call over the cores by itself
+    judge: Judge | None = None
 
     def __init__(self, source: str) -> None:
         with loading(source):
@@ -45,7 +46,7 @@ class HubEncoder:
                 output_loading_info=True,
             )
             tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-            self.tokenizer: Tokenizer = tokenizer.backend_tokenizer
+            tokenizer_json = tokenizer.backend_tokenizer.to_str()
         if report["missing_keys"]:
             raise ConfigError(
                 f"'{source}' has no trained classification head. "
@@ -63,12 +64,13 @@ class HubEncoder:
             head = Head("emotion", "choice", labels)
         positions = getattr(config, "max_position_embeddings", None) or _WINDOW + 2
         self.manifest = Manifest((head,), min(_WINDOW, positions - 2, tokenizer.model_max_length))
+        self.windows = Windows(tokenizer_json, self.manifest.max_length)
         self.fingerprint = fingerprint(
             repr(self.manifest),
-            self.tokenizer.to_str(),
+            tokenizer_json,
             *(fingerprint(p.detach().numpy().tobytes()) for p in self._model.parameters()),
         )
 
-    def run(self, token_ids: Sequence[int]) -> NDArray[np.float32]:
+    def run(self, token_ids: Sequence[int]) -> Sequence[Floats]:
         with torch.inference_mode():
-            return np.asarray(self._model(input_ids=torch.tensor([token_ids])).logits[0].numpy())
+            return [self._model(input_ids=torch.tensor([token_ids])).logits[0].numpy()]

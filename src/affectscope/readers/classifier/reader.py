@@ -3,34 +3,52 @@
 import functools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from affectscope.core import prose as prose_package
 from affectscope.core.errors import ConfigError, require_extra
-from affectscope.core.fingerprint import fingerprint, package_files
-from affectscope.core.prose import find_prose
-from affectscope.core.reading import AT_REST, SIGNED_DIMENSIONS, Evidence, Reader, Reading
-from affectscope.core.transcript import Turn
-from affectscope.readers.classifier import manner, pooling
+from affectscope.core.fingerprint import SCORING_VERSION, fingerprint
+from affectscope.core.prose import check_text, find_prose
+from affectscope.core.reading import (
+    AT_REST,
+    FAULT_PREFIX,
+    FAULTS,
+    MANNER_PATTERNS,
+    SIGNED_DIMENSIONS,
+    SITUATION,
+    Context,
+    Evidence,
+    Reader,
+    Reading,
+    patterns_among,
+)
+from affectscope.core.transcript import ASSISTANT, USER, Turn, standard_role
+from affectscope.readers.classifier import judging, pooling, screen
 from affectscope.readers.classifier.encoder import Encoder, OnnxEncoder
-from affectscope.readers.classifier.folder import own_folder
+from affectscope.readers.classifier.exchange import Encoded, Floats, sentence_means
+from affectscope.readers.classifier.folder import SHIPPED, own_folder
 from affectscope.readers.classifier.fragments import is_fragment, ruled_out
-from affectscope.readers.classifier.heads import Head, head_slices
+from affectscope.readers.classifier.heads import head_slices
 from affectscope.readers.classifier.pooling import Values
-from affectscope.readers.classifier.windows import Window, Windows
+from affectscope.readers.classifier.windows import Window
 
-_REMEMBERED_WINDOWS = 20_000  # logs repeat their greetings and apologies
-_NOTABLE = 0.35  # from this far off rest, a short text's sentences are read apart for evidence
-_FAINT = 0.05  # a window this near to rest is no evidence
-_FEW_WINDOWS = 8  # not worth starting threads for
+# A turn is read once and then serves as context, and logs repeat their greetings.
+_REMEMBERED_TURNS, _LONGEST_REMEMBERED = 2048, 20_000
+_FAINT = 0.05  # a score or a sentence this near to rest is no evidence
+_FEW_WINDOWS = 4  # not worth starting threads for
 _LOOKAHEAD = 8  # texts for each thread
 
-_Run = Callable[[Sequence[Window]], Values]
+
+class _Passage(NamedTuple):
+    """What the encoder made of a text. None of it depends on the turns around the text."""
+
+    windows: Sequence[Window]
+    values: Values  # a row a window
+    sentence_scores: Sequence[Floats | None]  # for each window, if the model has them
+    encoded: Encoded | None  # if it is a turn, and the model judges
 
 
 class ClassifierReader(Reader):
@@ -42,65 +60,105 @@ class ClassifierReader(Reader):
     ) -> "ClassifierReader":
         source = None if source is None else os.fspath(source)
         if folder := own_folder(source):
-            return cls(OnnxEncoder(folder), fine=fine)
+            return cls(_shipped() if folder == SHIPPED else OnnxEncoder(folder), fine=fine)
         require_extra("models", f"The transformers model '{source}'", "torch", "transformers")
         from affectscope.readers.classifier.hub import HubEncoder
 
         return cls(HubEncoder(str(source)), fine=fine)
 
     def __init__(self, encoder: Encoder, *, fine: bool = False) -> None:
-        self._patterns = encoder.manifest.patterns
-        heads = list(encoder.manifest.heads)
-        if self._patterns:
-            heads.append(Head("manner", "scale", self._patterns))
-        self.heads = {head.name: head for head in heads}
+        self.heads = {head.name: head for head in encoder.manifest.heads}
         if fine and "fine" not in self.heads:
             raise ConfigError("This classifier has no fine labels. Leave out --fine.")
-        self.fingerprint = fingerprint(
-            encoder.fingerprint,
-            *package_files(Path(__file__).parent),
-            *package_files(Path(prose_package.__file__).parent),
-        )
+        self.fingerprint = fingerprint(SCORING_VERSION, encoder.fingerprint)
+        measured = [x for name, head in self.heads.items() if name != "fine" for x in head.labels]
+        if encoder.judge:
+            self.earlier_turns = judging.EARLIER_TURNS
+            measured += [FAULT_PREFIX + fault for fault in FAULTS]
+            measured += [*MANNER_PATTERNS, SITUATION]
+        self.measures = frozenset(measured)
+        self._looked_for = patterns_among(self.measures)
         self._encoder, self._fine = encoder, fine
-        self._slices = head_slices(heads)
-        self._windows = Windows(encoder.tokenizer, encoder.manifest.max_length)
+        self._slices = head_slices(encoder.manifest.heads)
         self._threads = encoder.threads or _cores()
-        self._outputs = functools.lru_cache(_REMEMBERED_WINDOWS)(encoder.run)
-        # Each dimension and tone: its name, and its place in the output.
-        self._scores = [
-            (label, self._slices[name].start + at, name)
-            for name in ("dimensions", "tone")
-            if name in self.heads
-            for at, label in enumerate(self.heads[name].labels)
+        self._remembered = functools.lru_cache(_REMEMBERED_TURNS)(self._encode)
+        scored = [self.heads[name] for name in ("dimensions", "tone") if name in self.heads]
+        self._scores = [(head.name, label) for head in scored for label in head.labels]
+        self._columns = [
+            self._slices[h.name].start + at for h in scored for at in range(len(h.labels))
         ]
+        self._rest = np.array([AT_REST[label] for _, label in self._scores])
+        self._floor = np.array([-1.0 * (label in SIGNED_DIMENSIONS) for _, label in self._scores])
 
     def read(self, text: str, *, role: str | None = None) -> Reading:
-        return self._read(text, role, self._in_threads)
+        turn = Turn(text, standard_role(role))
+        return self._reading(turn, (), self._passage(text, judging.side_of(turn.role)))
 
     def read_turns(self, turns: Iterable[Turn]) -> Iterator[Reading]:
-        pending: deque[Future[Reading]] = deque()
+        return self.read_in_context((turn, Context()) for turn in turns)
+
+    def read_in_context(self, turns: Iterable[tuple[Turn, Context]]) -> Iterator[Reading]:
+        pending: deque[tuple[Turn, Sequence[Turn], Future[_Passage | str]]] = deque()
+
+        def oldest() -> Reading:
+            turn, earlier, passage = pending.popleft()
+            return self._reading(turn, earlier, passage.result())
+
         pool = ThreadPoolExecutor(self._threads)
         try:
-            for turn in turns:
-                pending.append(pool.submit(self._read, turn.text, turn.role, self._in_turn))
+            for given, context in turns:
+                turn = Turn(given.text, standard_role(given.role))
+                passage = pool.submit(self._passage, turn.text, judging.side_of(turn.role))
+                pending.append((turn, context.earlier, passage))
                 if len(pending) > _LOOKAHEAD * self._threads:
-                    yield pending.popleft().result()
+                    yield oldest()
             while pending:
-                yield pending.popleft().result()
+                yield oldest()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
-    def _in_turn(self, windows: Sequence[Window]) -> Values:
-        return self._values([self._outputs(window.token_ids) for window in windows])
+    def _passage(self, text: str, side: str | None) -> _Passage | str:
+        """A string is why the text cannot be scored."""
+        check_text(text)
+        return (self._remembered if len(text) <= _LONGEST_REMEMBERED else self._encode)(text, side)
 
-    def _in_threads(self, windows: Sequence[Window]) -> Values:
+    def _encode(self, text: str, side: str | None) -> _Passage | str:
+        prose, unscored = find_prose(text)
+        if unscored and not is_fragment(text):
+            return unscored
+        windows = self._windows(text if unscored else prose, side)
+        run = functools.partial(self._run, side=side)
         if len(windows) <= _FEW_WINDOWS:
-            return self._in_turn(windows)
-        with ThreadPoolExecutor(self._threads) as pool:
-            return self._values(list(pool.map(self._outputs, [w.token_ids for w in windows])))
+            raw, scores, encoded = zip(*map(run, windows), strict=True)
+        else:
+            with ThreadPoolExecutor(self._threads) as pool:
+                raw, scores, encoded = zip(*pool.map(run, windows), strict=True)
+        return _Passage(windows, self._activated(np.array(raw, np.float64)), scores, encoded[0])
 
-    def _values(self, outputs: Sequence[ArrayLike]) -> Values:
-        values = np.array(outputs, np.float64)
+    def _windows(self, prose: str, side: str | None) -> list[Window]:
+        """One for a turn that will be judged, and for any other text as many as hold it."""
+        windows, judge = self._encoder.windows, self._encoder.judge
+        sentences = windows.sentences(prose)
+        if not judge or not side:
+            return list(windows.covering(sentences))
+        budget = screen.BUDGETS[side]
+        if sum(len(sentence.token_ids) for sentence in sentences) > budget:
+            logits = judge.screen.logits(sentences)[:, screen.columns(side)]
+            chosen = screen.choose(sentences, logits, budget, windows.room)
+            sentences = [sentences[at] for at in chosen]
+        return [windows.join(sentences)]
+
+    def _run(
+        self, window: Window, side: str | None
+    ) -> tuple[Floats, Floats | None, Encoded | None]:
+        raw, *states = self._encoder.run(window.token_ids)
+        if not (judge := self._encoder.judge):
+            return raw, None, None
+        first, means = states[0][0], sentence_means(states[0], window.bounds)
+        encoded = judge.head.encode(first, means, is_message=side == USER) if side else None
+        return raw, judge.head.sentence_scores(means), encoded
+
+    def _activated(self, values: Values) -> Values:
         for name, head in self.heads.items():
             part = values[:, self._slices[name]]
             if head.kind == "choice":
@@ -110,38 +168,25 @@ class ClassifierReader(Reader):
                 part[:] = 0.5 + 0.5 * np.tanh(part / 2)  # the sigmoid, without overflow
         return values
 
-    def _read(self, text: str, role: str | None, run: _Run) -> Reading:
-        prose, unscored = find_prose(text)
-        if unscored and is_fragment(text):
-            prose, unscored = text, None
-        reading = Reading(self.name, self.fingerprint, unscored=unscored)
-        if unscored:
-            return reading
-        whole = self._windows.whole(prose)
-        windows = [whole] if whole else self._windows.sentences(prose)
-        values = run(windows)
-        lengths = np.array([len(window.token_ids) for window in windows], np.float64)
-        self._fill_labels(reading, values, lengths, ruled_out(text))
-        self._fill_scores(reading, windows, values, lengths)
-
-        notable = {item.score for item in reading.evidence if abs(item.effect) >= _NOTABLE}
-        judged = bool(self._patterns) and manner.is_judged(role)
-        if whole and (notable or judged) and len(sentences := self._windows.sentences(prose)) > 1:
-            apart = run(sentences)
-            if notable:
-                reading.evidence = self._shared_out(reading.evidence, sentences, apart)
-            if judged:
-                part = self._slices["manner"]
-                reading.patterns = manner.in_context(
-                    self._patterns, whole, values[0, part], sentences, apart[:, part]
-                )
-        elif judged:
-            logits = values[:, self._slices["manner"]]
-            reading.patterns = manner.in_windows(self._patterns, windows, logits)
-        reading.patterns = manner.without_disclaimers(
-            manner.unquoted(reading.patterns, prose), prose
-        )
+    def _reading(self, turn: Turn, earlier: Sequence[Turn], passage: _Passage | str) -> Reading:
+        if isinstance(passage, str):
+            return Reading(self.name, self.fingerprint, unscored=passage)
+        reading = Reading(self.name, self.fingerprint, looked_for=self._looked_for)
+        lengths = np.array([len(window.token_ids) for window in passage.windows], np.float64)
+        self._fill_labels(reading, passage.values, lengths, ruled_out(turn.text))
+        self._fill_scores(reading, passage, lengths)
+        if (judge := self._encoder.judge) and passage.encoded:
+            setting = judging.setting_of(judge.head, self._encoded, [*earlier, turn])
+            if setting:
+                judging.add_situation(reading, judge.head, setting)
+            if judging.side_of(turn.role) == ASSISTANT:
+                spans = passage.windows[0].spans
+                judging.add_faults(reading, judge.head, passage.encoded, spans, setting)
         return reading
+
+    def _encoded(self, text: str, side: str) -> Encoded | None:
+        passage = self._passage(text, side)
+        return None if isinstance(passage, str) else passage.encoded
 
     def _fill_labels(
         self, reading: Reading, values: Values, lengths: Values, impossible: Sequence[str]
@@ -169,44 +214,39 @@ class ClassifierReader(Reader):
         if self._fine:
             reading.fine_emotions = named("fine", weights @ values[:, self._slices["fine"]])
 
-    def _fill_scores(
-        self, reading: Reading, windows: Sequence[Window], values: Values, lengths: Values
-    ) -> None:
-        for score, column, head in self._scores:
-            rest, floor = AT_REST[score], -1.0 if score in SIGNED_DIMENSIONS else 0.0
-            offsets = [min(max(value, floor), 1.0) - rest for value in values[:, column].tolist()]
-            if len(windows) == 1:
-                shares = [1.0]
-            elif score in pooling.SHOWN_BY_ONE_SENTENCE:
-                shares = pooling.by_peak(lengths, np.array(offsets)).tolist()
-            else:
-                shares = pooling.by_strength(lengths, np.array(offsets)).tolist()
-            total = rest
-            for window, offset, share in zip(windows, offsets, shares, strict=True):
-                total += offset * share
-                if share and abs(offset) >= _FAINT:
-                    reading.evidence.append(self._evidence(window, score, offset * share))
-            scores = reading.tone if head == "tone" else reading.dimensions
-            scores[score] = min(max(total, floor), 1.0)
+    def _fill_scores(self, reading: Reading, passage: _Passage, lengths: Values) -> None:
+        offsets = np.clip(passage.values[:, self._columns], self._floor, 1.0) - self._rest
+        effects = offsets * pooling.by_strength(lengths[:, None], offsets)
+        totals = np.clip(self._rest + effects.sum(axis=0), self._floor, 1.0)
+        for (head, score), total in zip(self._scores, totals.tolist(), strict=True):
+            (reading.tone if head == "tone" else reading.dimensions)[score] = total
+        effects[np.abs(offsets) < _FAINT] = 0
+        for at, window in enumerate(passage.windows):
+            # A window's effect is divided among the sentences that lean the same way.
+            leans = np.zeros((1, len(self._scores)))
+            if (by_sentence := passage.sentence_scores[at]) is not None:
+                leans = (by_sentence - self._rest) * np.sign(effects[at])
+            for (_, score), effect, lean in zip(
+                self._scores, effects[at].tolist(), leans.T.tolist(), strict=True
+            ):
+                if effect:
+                    reading.evidence += self._shared_out(window, score, effect, lean)
 
     def _shared_out(
-        self, evidence: Sequence[Evidence], sentences: Sequence[Window], values: Values
+        self, window: Window, score: str, effect: float, leans: Sequence[float]
     ) -> list[Evidence]:
-        """Divide each effect among the sentences that, read alone, lean the same way."""
-        columns = {score: column for score, column, _ in self._scores}
-        shared = []
-        for item in evidence:
-            offsets = (values[:, columns[item.score]] - AT_REST[item.score]).tolist()
-            leans = [abs(x) if x * item.effect > 0 and abs(x) >= _FAINT else 0.0 for x in offsets]
-            shared += [
-                self._evidence(window, item.score, item.effect * lean / sum(leans))
-                for window, lean in zip(sentences, leans, strict=True)
-                if lean
-            ] or [item]
-        return shared
+        parts = [pair for pair in zip(window.spans, leans, strict=False) if pair[1] >= _FAINT]
+        parts = parts or [((window.spans[0][0], window.spans[-1][1]), 1.0)]
+        total = sum(lean for _, lean in parts)
+        return [
+            Evidence(*span, score, effect * lean / total, self.name, "sentence")
+            for span, lean in parts
+        ]
 
-    def _evidence(self, window: Window, score: str, effect: float) -> Evidence:
-        return Evidence(window.start, window.end, score, effect, self.name, "sentence")
+
+@functools.cache
+def _shipped() -> OnnxEncoder:
+    return OnnxEncoder(SHIPPED)
 
 
 def _cores() -> int:

@@ -22,10 +22,13 @@ from affectscope.readers.classifier.training.network import Network
 _QUANTISED, _TRANSPOSED = "_quantized", "_Transposed"  # suffixes that ONNX Runtime gives
 
 
-def save(network: Network, folder: Path) -> None:
-    """The weights are int8, and keep their torch names so that `load` can put them back."""
+def save(network: Network, folder: Path, with_states: torch.nn.Module | None = None) -> None:
+    """The weights are int8, and keep their torch names so that `load` can put them back.
+
+    `with_states` is the same model giving its last states too, which a head that judges needs.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    graph = _traced(network)
+    graph = _traced(network, with_states)
     _fold_weights(graph)
     exact = {name for name, _ in _parameters(network) if "position" in name or "token_type" in name}
     logging.disable(logging.WARNING)  # it advises a step that would lose the names
@@ -44,7 +47,7 @@ def save(network: Network, folder: Path) -> None:
     network.model.config.save_pretrained(folder)
     network.tokenizer.backend_tokenizer.no_truncation()
     network.tokenizer.save_pretrained(folder)
-    Manifest(network.heads, network.max_length).save(folder)
+    Manifest(network.heads, network.max_length, with_states is not None).save(folder)
 
 
 def load(folder: Path) -> Network:
@@ -74,16 +77,16 @@ def _parameters(network: Network) -> Iterator[tuple[str, torch.nn.Parameter]]:
     return _Logits(network.model).named_parameters()
 
 
-def _traced(network: Network) -> onnx.ModelProto:
+def _traced(network: Network, with_states: torch.nn.Module | None) -> onnx.ModelProto:
     sample = torch.tensor(network.encode(["A sample of a few tokens."]))
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         path = Path(scratch) / WEIGHTS
         torch.onnx.export(
-            _Logits(network.model).eval(),
+            (with_states or _Logits(network.model)).eval(),
             (sample,),
             path,
             input_names=["input_ids"],
-            output_names=["logits"],
+            output_names=["logits", "states"] if with_states else ["logits"],
             dynamic_axes={"input_ids": {1: "tokens"}},
             opset_version=17,
             do_constant_folding=False,
