@@ -7,7 +7,6 @@ import os
 import sys
 import textwrap
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
 from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from affectscope.core.errors import OutputError
@@ -65,9 +64,12 @@ def guard_standard_streams() -> None:
 
 
 def while_wanted(items: Iterable[_Item]) -> Iterator[_Item]:
-    """The items, until the reader of standard output has left. For work that only prints."""
+    """For work that only prints: the command ends quietly once standard output has no reader."""
     outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
-    return takewhile(lambda _: not (isinstance(outlet, _Outlet) and outlet.is_lost), items)
+    for item in items:
+        if isinstance(outlet, _Outlet) and outlet.is_lost:
+            sys.exit(0)
+        yield item
 
 
 def terminal() -> "Console":
