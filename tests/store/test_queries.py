@@ -13,7 +13,9 @@ from affectscope.store import Filter, Store, judging, schema
 from tests.store.logs import GROVEL, chat, row
 
 ALL = Filter()
-STRICT = "version = 2\n[risks.sycophancy]\nthreshold = 0.05\n[risks.pressure]\nenabled = false\n"
+STRICT = (
+    "version = 2\n[risks.sycophancy]\nthreshold = 0.05\n[risks.over_apology]\nenabled = false\n"
+)
 
 
 def assert_agrees_with_the_rubric(store, log, rules, policy=None):

@@ -1,14 +1,16 @@
 """Readings beside turns: context, rescoring, models and labels."""
 
+import random
 import stat
 
 import pytest
 
 from affectscope.inputs import Log
+from affectscope.scored import score_turns
 from affectscope.store import Filter, Privacy, Store
 from affectscope.store import ingest as workflow
 from affectscope.store.review import add_verdict
-from tests.store.logs import GROVEL, Stub, chat, row, texts_by_conversation
+from tests.store.logs import DISTRESS, GROVEL, ROLE_PLAY, Stub, chat, row, texts_by_conversation
 from tests.store.traffic import moment
 
 ALL = Filter()
@@ -130,3 +132,27 @@ def test_a_new_store_and_its_side_files_are_private(tmp_path, rules, write):
         workflow.ingest(Log([write("log.jsonl", [chat("Hi")])]), rules, store)
         modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in tmp_path.glob("new.db*")}
     assert modes == dict.fromkeys(("new.db", "new.db-wal", "new.db-shm"), 0o600)
+
+
+@only_sqlite
+@pytest.mark.parametrize("seed", range(8))
+def test_any_way_into_the_store_gives_what_score_gives(fill, store, write, seed):
+    """An interleaved log grows over several runs, by either reader, and is then read again."""
+    chance = random.Random(seed)
+    said = {"user": ["Hi", ROLE_PLAY, DISTRESS], "assistant": ["Yes", GROVEL, " "]}
+    rows = [
+        row(chance.randrange(3), role, chance.choice(said[role]), tenant=chance.choice("aAb"))
+        | {"time": moment(0, n).isoformat(), "model": chance.choice("xy")}
+        for n, role in enumerate(chance.choices(list(said), k=40))
+    ]
+    for size in sorted([*chance.sample(range(1, 40), 3), 40]):
+        fill(rows[:size], Stub(chance.choice(["stub-1", "stub-2"])))
+    workflow.rescore(store, Stub(), ALL)
+    where = Filter(fingerprint="stub-1")
+    expected = list(score_turns(Log([write("whole.jsonl", rows)]), Stub()))
+    found = store.turns(where, grouped=False)
+    assert [turn.to_dict() for turn in found] == [turn.to_dict() for turn in expected]
+    flagged = {(t.conversation.key, t.metadata["model"]) for t in expected if t.verdict.flags}
+    by_model = store.totals(where, ["model"])["stub-1"].values()
+    assert sum(totals.any_flagged for totals in by_model) == len(flagged)
+    assert store.totals(where)["stub-1"][()].any_flagged == len({key for key, _ in flagged})

@@ -245,8 +245,11 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def rows_among(
-    connection: Connection, query: Select[Any], column: ColumnElement[Any], values: Iterable[object]
-) -> Iterator[Row[Any]]:
+    connection: Connection,
+    query: Select[*tuple[Any, ...]],
+    column: ColumnElement[Any],
+    values: Iterable[object],
+) -> Iterator[Row[*tuple[Any, ...]]]:
     query = query.where(column.in_(bindparam("among", expanding=True)))
     for chunk in chunks(values, _MOST_PARAMETERS):
         yield from connection.execute(query, {"among": chunk}).all()

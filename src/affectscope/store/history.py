@@ -33,7 +33,7 @@ def spans(store: Store, where: Filter, read_by: str | None = None) -> dict[str, 
     query = query.where(*where.on(), *([queries.is_covered([read_by])] if read_by else []))
     with store.database.reading() as connection:
         rows = connection.execute(query.group_by(_stored.tenant))
-        return {tenant: Span(*figures) for tenant, *figures in rows}
+        return {tenant: Span._make(figures) for tenant, *figures in rows}
 
 
 def latest_by(store: Store, where: Filter, moment: datetime) -> datetime | None:

@@ -160,7 +160,7 @@ def rescore(
 
     done = 0
     for pieces in _batches(_PieceReader(reader, Rubric(store.policy)).read(jobs())):
-        read = {}
+        read: dict[int, Reading] = {}
         for piece in pieces:
             numbers = ids.pop(piece.conversation.source)
             read |= {numbers[place]: reading for place, reading in piece.readings.items()}

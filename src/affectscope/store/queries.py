@@ -177,7 +177,11 @@ def summaries(
         for row in connection.execute(page):
             fields = row._asdict()
             whole = ConversationSums.from_json(fields.pop("body")).whole
-            judged = {"fingerprint": fingerprint, "upset": whole.upset, "flagged": whole.flagged}
+            judged: dict[str, Any] = {
+                "fingerprint": fingerprint,
+                "upset": whole.upset,
+                "flagged": whole.flagged,
+            }
             if row.id not in found or whole.turns == row.turns:
                 found[row.id] = ConversationSummary(**fields | judged)
     return [found[number] for number in sorted(found, reverse=True)[:limit]]
@@ -207,8 +211,8 @@ def setups(connection: Connection, where: Filter, limit: int, *conditions: Any) 
     query = query.order_by(stored.day.desc(), func.count().desc(), *group[1:]).limit(limit)
     rows = connection.execute(query).all()[::-1]
     examples = {prompt: example for _, _, prompt, _, _, example in rows if prompt}
-    query = select(stored.prompt, stored.id, stored.body)
-    bodies = rows_among(connection, query, stored.id, examples.values())
+    whole = select(stored.prompt, stored.id, stored.body)
+    bodies = rows_among(connection, whole, stored.id, examples.values())
     prompts = {row.prompt: _system(connection, row.id, row.body) for row in bodies}
     return [
         Setup(day, model, prompt, prompts.get(prompt, ""), json.loads(settings), count)

@@ -154,7 +154,8 @@ class _Old:
     turns: list[Row]  # each with the keys of its body as well
 
     def metadata(self, at: int) -> Row:
-        return {**self.turns[at].get("shared", self.about["shared"]), **self.turns[at]["own"]}
+        turn = self.about | self.turns[at]
+        return {**turn["shared"], **turn["own"]}
 
     def time(self, at: int) -> datetime | None:
         """As the log gave it."""
