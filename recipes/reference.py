@@ -1,8 +1,8 @@
 """Writes docs/reference.md, the list of public names, from the code: python -m recipes.reference"""
 
-import dataclasses
 import importlib
 import inspect
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,13 @@ import typer
 
 from affectscope import cli
 from affectscope.server.app import ROUTERS
+from recipes.released import RECORD
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 PYTHON = {
-    "affectscope": "AffectscopeError Conversation Reader Reading Turn load_reader read",
-    "affectscope.audit": "summarise",
+    "affectscope": "AffectscopeError Context Conversation Evidence Pattern Reader Reading Turn "
+    "load_reader read",
+    "affectscope.audit": "Audit summarise",
     "affectscope.chat": "ChatError EndpointChat LocalChat Reply",
     "affectscope.dialogue": "AllRejectedError Candidate Dialogue Persona Ranking State Step "
     "Temperament guard load_persona rerank update",
@@ -24,17 +26,24 @@ PYTHON = {
     "affectscope.probes": "Probe collect_activations fit_probe load_probe steering",
     "affectscope.scale.cluster": "ray_reader",
     "affectscope.scale.processes": "process_reader",
-    "affectscope.scored": "ScoredTurn score_turns",
+    "affectscope.scored": "ScoredTurn Verdict score_turns",
     "affectscope.store": "Filter Privacy Store StoreError",
-    "affectscope.testing": "assert_tone_holds compare",
+    "affectscope.testing": "Comparison assert_tone_holds compare",
 }
-# Of a class with many methods for the server's own use, these are the promised ones.
-_PROMISED = {"Store": {"add", "delete", "prune", "fingerprints", "turns", "totals", "close"}}
+# A class shows the members that a release has promised and these, and keeps the rest to itself.
+NEW_MEMBERS = {
+    "Audit": "findings to_dict",
+    "Comparison": "exit_code findings headline to_dict verdict",
+    "Reader": "read_in_context",
+    "Verdict": "to_dict",
+}
+# Functions return these, and nobody else needs to build one.
+_RESULTS = ("Audit", "Comparison")
 _OPENING = """# Reference
 
 These are the public names. A program written against them keeps working in every later
-release; any other name may change. `python -m recipes.reference` writes this page, and a test
-holds the code to it.
+release; any other name may change. `python -m recipes.reference` writes this page, and tests
+hold the code both to it and to what the last release promised.
 """
 
 
@@ -113,27 +122,25 @@ def _signature(thing: Any) -> str:
 
 
 def _python_lines() -> Iterator[str]:
+    released = json.loads(RECORD.read_text(encoding="utf-8"))["python"]
     yield "\n## Python\n\n`help(name)` explains each."
     for module, names in PYTHON.items():
         yield f"\n### {module}\n"
         for name in names.split():
             thing = getattr(importlib.import_module(module), name)
             is_error = inspect.isclass(thing) and issubclass(thing, Exception)
-            yield f"- `{name}{'' if is_error else _signature(thing)}`"
-            if inspect.isclass(thing) and not is_error:
-                yield from _members(thing)
+            yield f"- `{name}{'' if is_error or name in _RESULTS else _signature(thing)}`"
+            prefix = f"{module}.{name}."
+            members = [path.removeprefix(prefix) for path in released if path.startswith(prefix)]
+            for member in sorted(members + NEW_MEMBERS.get(name, "").split()):
+                yield f"  - `.{member}{_member_signature(thing, member)}`"
 
 
-def _members(owner: type) -> Iterator[str]:
-    fields = {f.name for f in dataclasses.fields(owner)} if dataclasses.is_dataclass(owner) else ()
-    for name in sorted(_PROMISED.get(owner.__name__, vars(owner))):
-        member = getattr(owner, name, None)
-        if name.startswith("_") or name in fields:
-            continue
-        if isinstance(member, property):
-            yield f"  - `.{name}`"
-        elif inspect.isfunction(member) or inspect.ismethod(member):
-            yield f"  - `.{name}{_signature(member)}`"
+def _member_signature(owner: type, name: str) -> str:
+    if name in getattr(owner, "__dataclass_fields__", ()):
+        return ""
+    member = getattr(owner, name)
+    return _signature(member) if callable(member) else ""
 
 
 def _route_lines() -> Iterator[str]:

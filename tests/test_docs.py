@@ -36,8 +36,8 @@ def parse(words):
     assert left == []
 
 
-def test_the_public_names_are_the_promised_ones():
-    """To add a name, run `python -m recipes.reference`. None may go, or change its meaning."""
+def test_the_reference_is_up_to_date():
+    """Run `python -m recipes.reference`. test_released_api.py checks that no name has gone."""
     assert reference.reference() == reference.PAGE.read_text(encoding="utf-8")
 
 
