@@ -19,16 +19,16 @@ lint: $(DEV)/.ready
 
 # DATA is the folder of public data that recipes/README.md describes.
 benchmarks: $(DEV)/.ready
-	for name in valence rules classifier speed main_job lens probes dialogue gate fairness drift scale frames; do \
+	for name in valence language rules classifier speed main_job lens probes dialogue gate fairness drift scale frames; do \
 		$(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
 	$(DEV)/bin/python -m benchmarks.server
 	$(DEV)/bin/python -m benchmarks.remediation
 	$(DEV)/bin/python -m benchmarks.store 1000000
 
-# The demo has the base install alone, which needs no torch.
-$(DEMO)/.ready: pyproject.toml constraints.txt
+# The demo gets what a user gets: the base install, with the versions that pip picks today.
+$(DEMO)/.ready: pyproject.toml $(shell find src -type f -not -name '*.pyc')
 	$(PYTHON) -m venv $(DEMO)
-	$(DEMO)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e .
+	$(DEMO)/bin/pip install --quiet --disable-pip-version-check .
 	touch $@
 
 $(DEV)/.ready: pyproject.toml constraints.txt
