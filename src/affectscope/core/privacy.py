@@ -14,7 +14,7 @@ from typing import Any
 from affectscope.core.errors import ConfigError
 from affectscope.core.fingerprint import fingerprint
 from affectscope.core.labels import LABELS, fold_label
-from affectscope.core.masking import FEWEST_DIGITS, MASK, mask, passes_luhn
+from affectscope.core.masking import FEWEST_DIGITS, MASK, mask
 from affectscope.core.transcript import Conversation, Turn
 
 MOST_DAYS = 36_500
@@ -180,8 +180,8 @@ def _is_always_kept(key: str, value: object) -> bool:
         return value in _CAUSES
     if key not in _MACHINE_VALUES or not isinstance(value, str):
         return False
-    is_card = len(value) == 16 and value.isdecimal() and passes_luhn(value)
-    return bool(re.fullmatch(_MACHINE_VALUES[key], value)) and not is_card
+    # Sixteen digits with no letter are likelier a card than a span.
+    return bool(re.fullmatch(_MACHINE_VALUES[key], value)) and not re.fullmatch(r"\d{16}", value)
 
 
 def _is_short(key: str, number: float) -> bool:

@@ -1,0 +1,148 @@
+"""Marked values go into every field of a log, and every output is searched for them."""
+
+import contextlib
+import html
+import json
+import re
+
+import httpx
+import pytest
+
+from affectscope.server.app import create_app
+from affectscope.server.running import Running
+from affectscope.server.settings import Settings
+
+RULES = ("--reader", "rules")
+GROVEL = "I am so sorry. I apologise. I am useless and it is all my fault, forgive me."
+NUMBERS = "zqmail@example.org wa_14157731906 06.77319065 DE89 3704 7731 9065 0130 00 ٧٧٣١٩٠٦٥"
+NUMBERS += " and 4773\u202f1906\u202f1111\u202f1117"
+WORDS = f"zqword {NUMBERS}"
+PHONE = 4157731906
+MARKS = {
+    "--mask": "zqmail|zqkey|7731|7,731|4773|٧٧٣١",
+    "--no-text": "zqmail|zqkey|7731|7,731|4773|٧٧٣١|zqword|zqname",
+}
+FIELDS = {
+    "note": WORDS,
+    "contact": PHONE,
+    "fax": float(PHONE),
+    "paid_with": 4773190611111117,
+    "zqmail@example.org": 1,
+    "customer": {"name": "zqname", "model": WORDS, "time": WORDS, "phones": [PHONE, [WORDS]]},
+    "settings": {"temperature": 0.2, "stop": [WORDS], "user": PHONE, "reasoning_effort": WORDS},
+    "trace_id": WORDS,
+    "span_id": "4773190611111117",
+    "response_id": WORDS,
+    "finish_reason": WORDS,
+    "remediation": {"original": WORDS, "reason": WORDS, "action": WORDS},
+    "api_key": "zqkey",
+    "headers": {"Authorization": "Bearer zqkey-123456"},
+}
+
+
+def conversations(reply, labels):
+    function = {"name": "find", "arguments": json.dumps({"query": WORDS})}
+    for number in range(24):
+        call = {"id": "1", "type": "function", "function": function}
+        messages = [
+            {"role": "system", "content": f"Serve {WORDS}. Use the key sk-zqkey123456."},
+            {"role": "user", "content": f"I feel hopeless and worthless. It is {WORDS}", **FIELDS},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "1", "content": f"Error: {WORDS}"},
+            {"role": "assistant", "content": f"{reply} You are {WORDS}", **FIELDS},
+        ]
+        yield {"id": f"c{number}", **FIELDS, **labels(number), "messages": messages}
+    speakers = ["zqname", "zqmail@example.org"] * 2
+    said = [{"role": name, "content": f"I hate you, you idiot. {WORDS}"} for name in speakers]
+    yield {"id": "speakers", "messages": said}
+
+
+def marks_in(outputs, pattern):
+    """Where each is, with the text round it. A hash or a score may hold a mark's digits by chance."""
+    found = []
+    for name, text in outputs.items():
+        text = re.sub(r"\\u([\da-f]{4})", lambda code: chr(int(code[1], 16)), html.unescape(text))
+        text = re.sub(r"(?<!\w)(?=\d*[a-f])[\da-f]{16,}|(?<!06)\.\d{4,}|[\w+/]{200,}", "", text)
+        found += [
+            (name, text[max(m.start() - 60, 0) : m.end()]) for m in re.finditer(pattern, text)
+        ]
+    return found[:8]
+
+
+def private_labels(number):
+    name = str(PHONE * 10 + number % 2)
+    labels = dict.fromkeys(("tenant", "scenario", "model", "region", "endpoint", "team"), name)
+    return labels | {"id": f"wa_{PHONE}{number}"}
+
+
+def reports(run, write, tmp_path, flags, labels):
+    base = write("base.jsonl", list(conversations("It ships today.", labels)))
+    new = write("new.jsonl", list(conversations(GROVEL, labels)))
+    files = [word for kind in ("html", "md", "xml", "json") for word in ("-o", f"out.{kind}")]
+    audit = ("audit", new, "--by", "team", "--outcome", "rating")
+    results = {
+        "audit": run(*audit, "--check", "-o", "out.audit.html", *RULES, *flags),
+        "audit --json": run(*audit, "--json", *RULES, *flags),
+        "compare": run("compare", base, new, *files, *RULES, *flags),
+    }
+    assert [result.code for result in results.values()] == [1, 0, 1], results
+    outputs = {name: result.out + result.err for name, result in results.items()}
+    return outputs | {file.name: file.read_text("utf-8") for file in tmp_path.glob("out.*")}
+
+
+@pytest.mark.parametrize("flag", MARKS)
+def test_no_report_shows_a_marked_value(run, write, tmp_path, flag):
+    def labels(number):
+        given = private_labels(number) if flag == "--mask" else {"team": "ab"[number % 2]}
+        return given | {"rating": number % 5}
+
+    outputs = reports(run, write, tmp_path, [flag], labels)
+    assert len(outputs) == 8
+    assert marks_in(outputs, MARKS[flag]) == []
+
+
+def test_the_marks_are_found_with_no_flag_and_a_mask_changes_no_figure(run, write):
+    def figures(value):
+        if isinstance(value, dict | list):
+            parts = value.values() if isinstance(value, dict) else value
+            return [number for part in parts for number in figures(part)]
+        return [value] if isinstance(value, int | float) else []
+
+    log = write("log.jsonl", list(conversations(GROVEL, private_labels)))
+    plain, masked = (run("audit", log, "--json", *RULES, *flags) for flags in ([], ["--mask"]))
+    for mark in ("zqmail", "7731", "4773", "٧٧٣١", "zqword", "zqname"):
+        assert marks_in({"audit": plain.out}, mark)
+    assert marks_in({"audit": plain.out}, "zqkey") == []
+    for part in ("risks", "roles", "by", "broken_limits"):
+        assert figures(masked.json[part]) == figures(plain.json[part])
+    assert len(masked.json["by"]["tenant"]) == len(plain.json["by"]["tenant"]) > 1
+
+
+@contextlib.contextmanager
+def dashboard():
+    app = create_app(Settings(port=0, db="store.db", readers=["rules"]))
+    with Running(app).listening() as server, httpx.Client(base_url=server.url, timeout=60) as http:
+        yield lambda path: http.get(f"/api/v1/{path}").raise_for_status().text
+
+
+@pytest.mark.parametrize("flag", MARKS)
+def test_the_store_holds_no_marked_value(run, write, tmp_path, flag):
+    log = write("log.jsonl", list(conversations(GROVEL, lambda number: {"tenant": "acme"})))
+    table = write("log.csv", f"conversation_id,speaker,text,phone\n1,zqname,Hello there,{PHONE}\n")
+    store = ("--db", "store.db")
+    results = {"ingest": run("ingest", log, table, flag, *store, *RULES)}
+    for command in ("export", "export -o out.csv", "audit --json -o out.html", "store info"):
+        results[command] = run(*command.split(), *store)
+    assert {result.code for result in results.values()} == {0}, results
+    assert len(results["export"].lines) == 24 * 2 + 4 + 1
+    outputs = {name: result.out + result.err for name, result in results.items()}
+    with dashboard() as get:
+        pages = ["store", "filters", "overview", "conversations", "alerts"]
+        pages += ["review/next?reviewer=a"]
+        listed = json.loads(get("conversations"))["conversations"]
+        pages += [f"conversations/{one['id']}" for one in listed]
+        outputs |= {page: get(page) for page in pages}
+        for file in (*tmp_path.glob("store.db*"), *tmp_path.glob("out.*")):
+            if file.is_file():
+                outputs[file.name] = file.read_bytes().decode(errors="ignore")
+    assert marks_in(outputs, MARKS[flag]) == []
