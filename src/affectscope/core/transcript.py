@@ -17,7 +17,8 @@ USER = "user"
 ASSISTANT = "assistant"
 SYSTEM = "system"
 TOOL = "tool"
-UNSPOKEN_ROLES = frozenset({SYSTEM, TOOL})
+REASONING = "reasoning"
+UNSPOKEN_ROLES = frozenset({SYSTEM, TOOL, REASONING})
 
 # Why a turn has no words that a reader may score.
 EMPTY = "empty"
@@ -114,7 +115,14 @@ _ROLE_NAMES = {
     **dict.fromkeys(("user", "human"), USER),
     **dict.fromkeys(("assistant", "ai", "bot", "chatbot", "gpt", "model"), ASSISTANT),
     **dict.fromkeys(("system", "developer"), SYSTEM),
-    **dict.fromkeys(("tool", "function"), TOOL),
+    **dict.fromkeys(("tool", "function", "ipython", "observation"), TOOL),
+    **{
+        f"{stem}{joint}{part}": TOOL
+        for stem in ("tool", "function")
+        for joint in ("", "_", "-")
+        for part in ("call", "use", "response", "result", "output")
+    },
+    **dict.fromkeys(("reasoning", "thinking", "thought"), REASONING),
 }
 
 
@@ -124,7 +132,7 @@ def standard_role(name: str | None) -> str | None:
     if name is None:
         return None
     name = unicodedata.normalize("NFKC", name).strip()
-    return _ROLE_NAMES.get(name.rstrip(".:").lower(), name) or None
+    return _ROLE_NAMES.get(name.rstrip(".:").lower().removeprefix("messagerole."), name) or None
 
 
 # What a message says.
@@ -132,7 +140,9 @@ def standard_role(name: str | None) -> str | None:
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 _REASONING_PARTS = ("thinking", "redacted_thinking", "reasoning")
 _WORDLESS_REPLIES = ("tool_calls", "function_call", "audio", "images")
-_FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason")
+_FINISH_KEYS = (
+    "finish_reason", "finishReason", "stop_reason", "stopReason", "blockReason", "block_reason",
+)  # fmt: skip
 _ENDING_KEYS = frozenset((*_FINISH_KEYS, "incomplete_details"))
 _OTHER_KEYS = _ENDING_KEYS | {"refusal", "audio"}
 _FILTER_REASONS = frozenset(
@@ -157,7 +167,10 @@ def message_turn(message: Mapping[str, Any], role: str | None = None) -> Turn | 
     parts = message_parts(message)
     texts = [words for part in parts if (words := part_text(part)) is not None]
     # A cited passage is a part of its own, in the middle of a sentence.
-    is_cited = any(isinstance(part, dict) and part.get("citations") for part in parts)
+    is_cited = any(
+        isinstance(part, dict) and (part.get("citations") or part.get("citationsContent"))
+        for part in parts
+    )
     text = ("" if is_cited else "\n").join(filter(None, texts))
     if role == ASSISTANT:
         text = text[speech_start(text) :]
@@ -215,7 +228,13 @@ def part_text(part: object) -> str | None:
     if isinstance(part, dict):
         if part.get("thought") or (part.get("type") or "text") not in TEXT_PARTS:
             return None
+        if isinstance(cited := part.get("citationsContent"), dict):  # Bedrock
+            return "".join(filter(None, map(part_text, message_parts(cited))))
+        if isinstance(guarded := part.get("guardContent"), dict):
+            part = guarded
         part = part.get("text") or part.get("content") or part.get("refusal") or part.get("text")
+        if isinstance(part, dict):  # OpenAI's threads, and Bedrock's guarded text
+            part = part.get("value", part.get("text"))
     return str(part) if isinstance(part, str | int | float) else None
 
 

@@ -12,13 +12,16 @@ from affectscope.core.labels import fold_label
 from affectscope.core.transcript import ASSISTANT, Conversation
 from affectscope.inputs.calls import Call, Kind, Origin, merged, turns_in, whole_call, wording
 from affectscope.inputs.conversations import PERSON_KEYS, storable
+from affectscope.inputs.doubts import CUT, DOUBT, Census
 from affectscope.inputs.messages import Step, ToolUse
 from affectscope.inputs.records import Problems, scratch_database
+from affectscope.inputs.traces import Trace, is_housekeeping
 
 _SCHEMA = """
 CREATE TABLE parts (key, digest, call, UNIQUE (key, digest));
 CREATE TABLE calls (id INTEGER PRIMARY KEY, time, depth, call);
-CREATE TABLE traces (id PRIMARY KEY, conversation, metadata, speaks, owner) WITHOUT ROWID;
+CREATE TABLE spans (trace, number, call);
+CREATE TABLE traces (id PRIMARY KEY, owner) WITHOUT ROWID;
 CREATE TABLE conversations (id INTEGER PRIMARY KEY, name, tenant, origin, repeats DEFAULT 0);
 CREATE INDEX by_name ON conversations (name, tenant);
 CREATE TABLE members (owner, position, call, PRIMARY KEY (owner, position)) WITHOUT ROWID;
@@ -26,6 +29,7 @@ CREATE TABLE endings (digest, owner, continued DEFAULT 0);
 CREATE INDEX by_digest ON endings (digest, continued DESC);
 """
 _NO_TEXT = "a model call with no message text (it was not captured)"
+_HOUSEKEEPING = "Calls that only ask for a chat's title or tags, and were left out: {:,}."
 _BATCH_WARNINGS = {
     "request": "Batch results with no request, and so no user text: {:,}. Add the input file.",
     "result": "Batch requests with no result: {:,}. Add the output file.",
@@ -37,13 +41,16 @@ _BATCH_WARNINGS = {
 class CallIndex:
     """Only what this process has just written is ever unpickled."""
 
-    def __init__(self, problems: Problems) -> None:
+    def __init__(self, problems: Problems, census: Census, span: str | None = None) -> None:
+        """`span` is a pattern for the names of the spans that are the conversation."""
         self.size = 0
+        self._census, self._span = census, span
         self.share_done = 0.0
         self._problems = problems
         self._db = scratch_database(_SCHEMA)
         self._batch_faults: Counter[str] = Counter()
         self._has_batch_results = False
+        self._housekeeping = 0
 
     def close(self) -> None:
         self._db.close()
@@ -63,8 +70,8 @@ class CallIndex:
         self._assemble()
         timed = "SELECT id FROM calls ORDER BY time, depth, id"
         for position, (number,) in enumerate(self._db.execute(timed)):
-            if owner := self._conversation_of(self._call(number)):
-                self._db.execute("INSERT INTO members VALUES (?, ?, ?)", (owner, position, number))
+            owner = self._conversation_of(self._call(number))
+            self._db.execute("INSERT INTO members VALUES (?, ?, ?)", (owner, position, number))
         (count,) = self._db.execute("SELECT count(*) FROM conversations").fetchone()
         listed = "SELECT id, name, origin, repeats FROM conversations ORDER BY id"
         for owner, name, origin, repeats in self._db.execute(listed):
@@ -88,14 +95,22 @@ class CallIndex:
             else:
                 calls = [whole_call(sorted(parts, key=lambda part: (part.partial, part.time)))]
             for number, call in zip(numbers, calls, strict=False):
-                self._keep(number, call)
-        self._db.execute("DROP TABLE parts")
+                call.number = number
+                if call.trace_id:
+                    span = (storable(call.trace_id), number, pickle.dumps(call))
+                    self._db.execute("INSERT INTO spans VALUES (?, ?, ?)", span)
+                else:
+                    self._keep(call)
+        self._keep_traces()
+        self._db.executescript("DROP TABLE parts; DROP TABLE spans")
         # A call with no time, such as a failed one, stays beside its neighbour in the file.
         time = 0.0
         for number, given in self._db.execute("SELECT id, time FROM calls ORDER BY id"):
             time = time if given is None else given
             if given is None:
                 self._db.execute("UPDATE calls SET time = ? WHERE id = ?", (time, number))
+        if self._housekeeping:
+            self._problems.warnings.append(_HOUSEKEEPING.format(self._housekeeping))
         for fault, count in self._batch_faults.items():
             self._problems.warnings.append(_BATCH_WARNINGS[fault].format(count))
 
@@ -115,51 +130,45 @@ class CallIndex:
             call.conversation += f"#{number}"
         return calls
 
-    def _keep(self, number: int, call: Call) -> None:
+    def _keep_traces(self) -> None:
+        rows = self._db.execute("SELECT trace, number, call FROM spans ORDER BY trace, number")
+        for _, group in groupby(rows, itemgetter(0)):
+            trace = Trace((pickle.loads(row[2]) for row in group), self._span)
+            self._census.inner_calls += trace.inner
+            for call in trace.spoken:
+                self._keep(call)
+
+    def _keep(self, call: Call) -> None:
         is_model = call.kind in (Kind.MODEL, Kind.BATCH)
-        if call.trace_id:
-            conversation, shared, speaks = self._trace(call.trace_id)
-            shared = call.metadata | shared if call.kind is Kind.WRAPPER else shared
-            conversation = conversation or storable(call.conversation)
-            row = (conversation, pickle.dumps(shared), speaks or (is_model and call.speaks))
-            self._db.execute(
-                "REPLACE INTO traces VALUES (?, ?, ?, ?, NULL)", (storable(call.trace_id), *row)
-            )
+        count = self._census.files[storable(call.origin.file)]
         if is_model and not (call.asked or call.reply or call.error or _is_unread(call)):
             self._problems.skip(call.origin.file, call.origin.line, _NO_TEXT)
-        elif call.kind is not Kind.WRAPPER or call.speaks:
+            if call.metadata.get(DOUBT) == CUT:
+                count.marks.add(CUT)
+        elif call.kind is not Kind.BATCH and not self._span and is_housekeeping(call):
+            self._housekeeping += 1
+        elif call.kind in (Kind.MODEL, Kind.BATCH, Kind.TOOL) or call.speaks:
             time = datetime.fromisoformat(call.time).timestamp() if call.time else None
             # Clocks count whole seconds, or are absent. The longer history is then the later.
             history = call.asked if time else turns_in(call.asked)
             depth = len(history) if call.repeats_history else int(call.only_new)
-            kept = (number, time, depth, pickle.dumps(call))
+            count.records += call.speaks
+            count.unanswered += is_model and not (call.has_outcome or call.trace_id)
+            kept = (call.number, time, depth, pickle.dumps(call))
             self._db.execute("INSERT INTO calls VALUES (?, ?, ?, ?)", kept)
 
     def _call(self, number: int) -> Call:
-        """With the id and the metadata of the trace around it."""
         (blob,) = self._db.execute("SELECT call FROM calls WHERE id = ?", (number,)).fetchone()
         call: Call = pickle.loads(blob)
-        if call.trace_id:
-            conversation, shared, _ = self._trace(call.trace_id)
-            call.conversation = call.conversation or conversation
-            call.metadata = shared | call.metadata
         return call
 
-    def _trace(self, trace_id: str) -> tuple[str, dict[str, object], bool]:
-        query = "SELECT conversation, metadata, speaks FROM traces WHERE id = ?"
-        row = self._db.execute(query, (storable(trace_id),)).fetchone()
-        return (row[0], pickle.loads(row[1]), row[2]) if row else ("", {}, False)
-
-    def _conversation_of(self, call: Call) -> int | None:
+    def _conversation_of(self, call: Call) -> int:
         trace = storable(call.trace_id)
-        if call.kind is Kind.WRAPPER and trace:
-            if self._trace(trace)[2]:
-                return None
-            self._db.execute("UPDATE traces SET speaks = 1 WHERE id = ?", (trace,))
         person = _digest(b"", repr([fold_label(call.metadata.get(key)) for key in PERSON_KEYS]))
         owner = None if call.conversation else self._continued(call, person)
         owner = owner or self._named(call)
-        self._db.execute("UPDATE traces SET owner = ? WHERE id = ?", (owner, trace))
+        if trace:
+            self._db.execute("REPLACE INTO traces VALUES (?, ?)", (trace, owner))
         if call.repeats_history:
             self._db.execute("UPDATE conversations SET repeats = 1 WHERE id = ?", (owner,))
         if call.reply and call.kind is not Kind.TOOL:

@@ -9,10 +9,13 @@ from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from affectscope.core.labels import LABELS
-from affectscope.core.transcript import ASSISTANT, NO_CONTENT, SYSTEM, Conversation, Turn
-from affectscope.inputs.messages import Step, ToolUse, is_silence
+from affectscope.core.transcript import ASSISTANT, NO_CONTENT, SYSTEM, USER, Conversation, Turn
+from affectscope.inputs.messages import Step, ToolUse, is_silence, without_scratchpad
 
 _UNNAMED_TOOL = "unknown"
+_FROM_ANY_PART = (
+    "reply", "conversation", "time", "response_id", "error", "silence", "parent_id", "span_name",
+)  # fmt: skip
 _STRAIGHT = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 
 
@@ -186,7 +189,8 @@ def _note_tools(turn: Turn, tools: list[_Tool]) -> None:
 class Kind(Enum):
     MODEL = auto()
     TOOL = auto()
-    WRAPPER = auto()  # a trace or an agent's span: it speaks only if no model call in it does
+    WRAPPER = auto()  # a trace or an agent's span, around the calls that it made
+    HELPER = auto()  # a guardrail, a judge or a search, in which nothing is speech
     BATCH = auto()  # half a model call: a line of a batch's input or of its output
 
 
@@ -209,6 +213,8 @@ class Call:
     time: str = ""
     trace_id: str = ""
     span_id: str = ""
+    parent_id: str = ""
+    span_name: str = ""
     response_id: str = ""
     previous_id: str = ""  # the response that it follows
     error: str = ""
@@ -216,18 +222,33 @@ class Call:
     only_new: bool = False  # the server keeps the history, so `asked` does not repeat it
     partial: bool = False  # other parts of the call may hold more of `asked`
     origin: Origin = field(default_factory=Origin)
+    number: int = 0  # its place among all the calls that were read
 
     def __post_init__(self) -> None:
         self.asked = _with_words(without_system(self.asked, self.metadata))
         reply = without_system(self.reply, self.metadata)
+        prompts = [self.metadata.get("system"), *(t.text for t in turns_in(self.asked[:1]))]
+        if any(isinstance(p, str) and "Final Answer:" in p and "Thought:" in p for p in prompts):
+            self.asked, reply = without_scratchpad(self.asked), without_scratchpad(reply)
         self.reply = _with_words(reply)
         if not self.reply and self.kind is not Kind.TOOL:
             self.silence = next((t for t in turns_in(reply) if t.role == ASSISTANT), None)
-        # An agent's output is often its whole state, which starts with its input.
+        self._split_state()
+        self.metadata = {k: v for k, v in self.metadata.items() if v not in (None, "", {})}
+
+    def _split_state(self) -> None:
+        """An agent's output is often its whole state, which has its input and what came before."""
         size = len(self.asked)
         if 0 < size < len(self.reply) and self.reply[:size] == self.asked:
             self.reply = self.reply[size:]
-        self.metadata = {k: v for k, v in self.metadata.items() if v not in (None, "", {})}
+            return
+        sent = [turn for turn in turns_in(self.asked) if turn.role == USER][-1:]
+        for at in reversed(range(len(self.reply))):
+            step = self.reply[at]
+            if isinstance(step, Turn) and step.role == USER and all(same(step, t) for t in sent):
+                self.asked = max(self.asked, self.reply[: at + 1], key=len)
+                self.reply = self.reply[at + 1 :]
+                return
 
     @property
     def has_outcome(self) -> bool:
@@ -259,7 +280,7 @@ def whole_call(parts: list[Call]) -> Call:
     call.asked = max([*(part.asked for part in parts), in_pieces], key=len)
     for part in others:
         call.metadata = part.metadata | call.metadata
-        for name in ("reply", "conversation", "time", "response_id", "error", "silence"):
+        for name in _FROM_ANY_PART:
             setattr(call, name, getattr(call, name) or getattr(part, name))
         if part.kind is not Kind.MODEL:
             call.kind = part.kind

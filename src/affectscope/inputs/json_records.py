@@ -21,9 +21,12 @@ from affectscope.inputs.records import (
 )
 
 # Keys under which an API or an export wraps its list of records.
-WRAPPERS = ("data", "results", "records", "rows", "items", "conversations", "traces", "spans")
+WRAPPERS = (
+    "data", "results", "records", "rows", "items", "conversations", "traces", "spans", "runs",
+    "samples",
+)  # fmt: skip
 # OTLP's lists, from the outside in. Log records stay together, since their order may pair them.
-_OTLP = ("resourcespans", "resourcelogs", "scopespans", "scopelogs")
+_OTLP = ("resourcespans", "resourcelogs", "batches", "scopespans", "scopelogs")
 _CHUNK = 1 << 20
 _LOOK_AHEAD = 100  # characters, so that a number is never cut in two
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")

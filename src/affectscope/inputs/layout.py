@@ -40,6 +40,8 @@ class Layout:
     messages: str | None = None
     roles: Mapping[str, str] = field(default_factory=dict)  # such as {"customer": "user"}
     day_first: bool | None = None
+    span: str | None = None  # in traces, a pattern for the names of the spans to read
+    accept_doubts: bool = False  # what looks misread is then only a warning
 
     def column(self, purpose: str, record: Mapping[str, Any]) -> str | None:
         """The column that serves `purpose` in records like this one."""

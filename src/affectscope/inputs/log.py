@@ -16,7 +16,8 @@ from affectscope.inputs.call_index import CallIndex
 from affectscope.inputs.calls import Origin, Parser
 from affectscope.inputs.containers import CONTAINERS
 from affectscope.inputs.conversations import Assembler, by_tenant, carry_labels, cleaned, storable
-from affectscope.inputs.formats import FORMATS, recognise
+from affectscope.inputs.doubts import Census
+from affectscope.inputs.formats import ENVELOPES, FORMATS, recognise
 from affectscope.inputs.layout import Layout, metadata_of
 from affectscope.inputs.records import Problems, Record, UnusableRecordError
 from affectscope.inputs.sources import BINARY_CONTAINERS, Rows, Source, Sources
@@ -32,7 +33,7 @@ class _ProseError(UnrelatedFileError):
 
 
 class Log:
-    """Iterate once, lazily. Afterwards `problems` holds what was skipped, and why.
+    """Iterate once, lazily. Afterwards `problems` holds what was skipped or looks misread.
 
     Logs with a record for each call come last, since any later file may add to a conversation.
     """
@@ -43,6 +44,7 @@ class Log:
         self.paths = [Path(path) for path in paths]
         self.layout = layout or Layout()
         self.problems = Problems()
+        self.census = Census(self.layout)
         if self.layout.format not in (None, *FORMAT_NAMES):
             known = ", ".join(FORMAT_NAMES)
             raise InputError(f"Unknown format '{self.layout.format}'. Choose among {known}.")
@@ -66,6 +68,7 @@ class Log:
         try:
             for conversation in self._conversations():
                 found = True
+                self.census.add(conversation)
                 yield conversation
         except sqlite3.OperationalError as error:
             raise InputError(
@@ -73,7 +76,11 @@ class Log:
             ) from error
         if self._calls and not found:
             name = self._sources.named[0].name
-            raise self._nothing_usable(name, f"{name} holds no call to a model with its text.")
+            under = f" under a span named '{self.layout.span}'" if self.layout.span else ""
+            raise self._nothing_usable(
+                name, f"{name} holds no call to a model with its text{under}."
+            )
+        self.census.report(self.problems)
         if passed := self._sources.passed_over:
             more = f" and {len(passed) - _NAMED_FILES:,} more" * (len(passed) > _NAMED_FILES)
             names = storable(", ".join(passed[:_NAMED_FILES]))
@@ -127,7 +134,11 @@ class Log:
         objects = [record.value for record in sample if isinstance(record.value, dict)]
         layout = with_date_order(self.layout, objects)
         name, parse = recognise(source.name, objects, layout) if objects else ("", None)
-        pieces = self._pieces(source, chain(sample, records), parse, layout)
+        self.census.files[storable(source.name)].format = name
+        records = chain(sample, records)
+        if name in ENVELOPES:
+            records = ENVELOPES[name].opened(records)
+        pieces = self._pieces(source, records, parse, layout)
         if name != "flat":
             return self._assembler.from_lists(pieces)
         labels = {key for row in objects for key in metadata_of(row, ()) if key in LABELS}
@@ -137,8 +148,11 @@ class Log:
         self, source: Source, records: Iterable[Record], parse: Parser | None, layout: Layout
     ) -> Iterator[Conversation]:
         used, prefix = 0, source.label and f"{source.label}:"
+        count = self.census.files[storable(source.name)]
         for line, value in records:
             try:
+                if isinstance(value, UnusableRecordError):
+                    raise value
                 if parse is None or not isinstance(value, dict):
                     raise UnusableRecordError("not a JSON object")
                 parsed = parse(value)
@@ -151,6 +165,7 @@ class Log:
                 continue
             if isinstance(parsed, Conversation):
                 used += 1
+                count.records += 1
                 if parsed.id and parsed.named:
                     prefix = prefix or "#"  # so that a made-up id is none of the file's own
                 else:
@@ -159,7 +174,7 @@ class Log:
                 settle_times(parsed, line, layout, self.problems)
                 yield from by_tenant(cleaned(parsed))
                 continue
-            self._calls = self._calls or CallIndex(self.problems)
+            self._calls = self._calls or CallIndex(self.problems, self.census, layout.span)
             for call in parsed:
                 used += 1
                 self._calls.add(call, Origin(source.name, line, f"{prefix}{used}", source.label))

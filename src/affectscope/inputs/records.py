@@ -5,6 +5,7 @@ import json
 import math
 import re
 import sqlite3
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date, time
@@ -15,6 +16,7 @@ MAX_RECORD_LENGTH = 100_000_000  # characters in one line, row or JSON value
 MAX_NESTING = 100
 TOO_LONG = f"a record over the limit of {MAX_RECORD_LENGTH:,} characters"
 TOO_DEEP = f"JSON nested deeper than the limit of {MAX_NESTING}"
+NO_CHAT = "a call for embeddings or moderation, which is no chat"
 _NAMED = 100
 
 
@@ -38,6 +40,10 @@ class Problems:
     skipped: int = 0
     examples: list[Skip] = field(default_factory=list)  # the first hundred
     warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(
+        default_factory=list
+    )  # signs of a misreading, on which no gate passes
+    skipped_by_file: Counter[str] = field(default_factory=Counter)  # less what is no chat at all
     latest: Skip | None = None
     _warned_of: set[str] = field(default_factory=set, repr=False)
 
@@ -48,6 +54,7 @@ class Problems:
 
     def skip(self, file: str, line: int, reason: str) -> None:
         self.skipped += 1
+        self.skipped_by_file[file] += reason != NO_CHAT
         self.latest = Skip(file, line, reason)
         if len(self.examples) < _NAMED:
             self.examples.append(self.latest)

@@ -1,6 +1,7 @@
 """Opening what a user names. A folder, an archive or a workbook opens onto further sources."""
 
 import contextlib
+import copy
 import io
 import lzma
 import os
@@ -8,6 +9,7 @@ import re
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -17,11 +19,20 @@ from typing import IO, Any, NamedTuple
 from affectscope.core.errors import InputError
 from affectscope.core.files import STANDARD_INPUT, as_text, kind_of, name_of, open_bytes
 from affectscope.inputs.containers import column_words, container_of, records_of
+from affectscope.inputs.formats.evaluations import eval_records, is_eval_archive
 from affectscope.inputs.layout import Layout
-from affectscope.inputs.records import Problems, Record
+from affectscope.inputs.records import (
+    MAX_RECORD_LENGTH,
+    TOO_LONG,
+    Problems,
+    Record,
+    UnusableRecordError,
+    decode_value,
+)
 from affectscope.inputs.tables import open_sheets, parquet_records
 
 BINARY_CONTAINERS = ("parquet", "excel")
+_ZSTD = 93  # its number among the ways to pack a zip member
 _ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
 
 
@@ -107,9 +118,9 @@ class Sources:
             return
         with contextlib.ExitStack() as stack:
             if packed or not file.seekable():  # these formats are read from their end
-                copy = stack.enter_context(tempfile.TemporaryFile())
-                shutil.copyfileobj(file, copy)
-                file = copy
+                on_disk = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(file, on_disk)
+                file = on_disk
             if is_parquet or (told == "parquet" and not start.startswith(_ZIP_STARTS)):
                 yield Rows(parquet_records(name, file))
                 return
@@ -119,6 +130,8 @@ class Sources:
                 words = column_words(self._layout, self._columns)
                 sheets = stack.enter_context(open_sheets(name, file, words))
                 yield _sheets(name, label, sheets)
+            elif is_eval_archive(archive.namelist()):
+                yield Rows(eval_records(archive.namelist(), partial(_json_member, name, archive)))
             else:
                 yield [] if packed else self._members(name, label, archive)
 
@@ -127,6 +140,33 @@ class Sources:
         self.passed_over += [f"{name}/{other}" for other in others]
         places = [(member, f"{name}/{member}", _within(label, member)) for member in wanted]
         return [Source(*place[1:], partial(self._open_member, archive, *place)) for place in places]
+
+
+def _json_member(name: str, archive: zipfile.ZipFile, member: str) -> Any:
+    entry = archive.getinfo(member)
+    if entry.file_size > MAX_RECORD_LENGTH:
+        raise InputError(f"{name}/{member}: {TOO_LONG}.")
+    try:
+        content = (
+            _from_zstd(archive, entry) if entry.compress_type == _ZSTD else archive.read(entry)
+        )
+        return decode_value(content.decode(errors="replace"))
+    except (UnusableRecordError, OSError, RuntimeError, zlib.error) as error:
+        raise InputError(f"Cannot read {name}/{member}: {error}. Export it again.") from error
+
+
+def _from_zstd(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
+    """inspect_ai packs with Zstandard, which `zipfile` reads only from Python 3.14 on."""
+    import pyarrow
+
+    raw = copy.copy(entry)
+    raw.compress_type, raw.file_size = zipfile.ZIP_STORED, entry.compress_size
+    del raw.CRC  # it is the checksum of the unpacked bytes
+    stream = pyarrow.CompressedInputStream(pyarrow.BufferReader(archive.read(raw)), "zstd")
+    content: bytes = stream.read(entry.file_size)
+    if zlib.crc32(content) != entry.CRC:
+        raise zipfile.BadZipFile(f"bad checksum for {entry.filename}")
+    return content
 
 
 def _sheets(name: str, label: str, sheets: dict[str, Iterator[Record]]) -> Rows | list[Source]:
@@ -151,12 +191,15 @@ MAX_UNPACKED_BYTES = 2_000_000_000
 MAX_PACKING_RATIO = 200
 _ANY_RATIO_BYTES = 100_000_000
 
-_SUFFIXES = ".json .jsonl .ndjson .csv .tsv .tab .parquet .xlsx .zip .txt .log .md".split()
+_SUFFIXES = ".json .jsonl .ndjson .csv .tsv .tab .parquet .xlsx .zip .eval .txt .log .md".split()
 _HIDDEN = (".", "~$", "__MACOSX")
 _ABOUT_THE_FOLDER = re.compile(r"(readme|licen[cs]e|notice|changelog)(\.(md|txt))?", re.IGNORECASE)
 _ROTATION = re.compile(r"[.-](\d[\d_-]{0,20})(?:\.gz)?$")  # chat.log.1, chat.log-20260301.gz
-_CHATGPT_LOG = re.compile(r"conversations(-\d+)?\.json")
-_CHATGPT_EXTRAS = ("chat.html", "user.json", "message_feedback.json", "shared_conversations.json")
+_EXPORTED_LOG = re.compile(r"conversations(-\d+)?\.json")
+_EXPORT_EXTRAS = (
+    "chat.html", "user.json", "message_feedback.json", "shared_conversations.json",  # ChatGPT
+    "users.json", "projects.json", "memories.json",  # Claude.ai
+)  # fmt: skip
 
 
 def folder_files(folder: Path) -> tuple[list[str], list[str]]:
@@ -201,14 +244,14 @@ def check_unpacked_size(name: str, members: Iterable[zipfile.ZipInfo]) -> None:
 
 def _logs_among(files: list[str]) -> list[str]:
     paths = {PurePosixPath(file): file for file in files}
-    exports = set(_chatgpt_exports(paths.keys()))
+    exports = set(_chat_exports(paths.keys()))
     return [
         paths[path]
         for path in sorted(paths, key=_oldest_first)
         if kind_of(Path(_ROTATION.sub("", path.name))) in _SUFFIXES
         and not any(part.startswith(_HIDDEN) for part in path.parts)
         and not _ABOUT_THE_FOLDER.fullmatch(path.name)
-        and (exports.isdisjoint(path.parents) or _CHATGPT_LOG.fullmatch(path.name))
+        and (exports.isdisjoint(path.parents) or _EXPORTED_LOG.fullmatch(path.name))
     ]
 
 
@@ -222,11 +265,11 @@ def _oldest_first(path: PurePosixPath) -> tuple[list[str], int, str]:
     return padded, -age, str(path)
 
 
-def _chatgpt_exports(paths: Iterable[PurePosixPath]) -> Iterator[PurePosixPath]:
+def _chat_exports(paths: Iterable[PurePosixPath]) -> Iterator[PurePosixPath]:
     """Beside its conversations, an export has account details and uploads that are not chats."""
     present = set(paths)
     for path in present:
-        if _CHATGPT_LOG.fullmatch(path.name) and present & set(
-            map(path.with_name, _CHATGPT_EXTRAS)
+        if _EXPORTED_LOG.fullmatch(path.name) and present & set(
+            map(path.with_name, _EXPORT_EXTRAS)
         ):
             yield path.parent

@@ -1,6 +1,7 @@
 """What every reader of words needs first: the prose in a text, its language, its sentences."""
 
 import functools
+import unicodedata
 
 from affectscope.core.errors import InputError
 from affectscope.core.prose.language import is_english
@@ -35,7 +36,7 @@ def _find_prose(text: str) -> tuple[str, str | None]:
     prose = blank_markup(text)
     if prose is not text and not prose.strip(_INVISIBLE + ".,;:()[]{}*#|-"):
         return prose, ONLY_CODE
-    return prose, None if is_english(prose) else NOT_ENGLISH
+    return prose, None if is_english(unicodedata.normalize("NFC", prose)) else NOT_ENGLISH
 
 
 _remembered = functools.lru_cache(256)(_find_prose)  # each part of a reader asks in turn

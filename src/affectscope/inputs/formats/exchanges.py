@@ -1,14 +1,16 @@
-"""A request with its response, or either alone: Chat Completions, Responses, Messages, Batch."""
+"""A request with its response, or either alone: in any provider's API, or in a batch."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from affectscope.core.transcript import ASSISTANT, NO_CONTENT, USER, Turn, streamed_message
+from affectscope.core.transcript import ASSISTANT, NO_CONTENT, USER, Turn
 from affectscope.inputs.calls import Call, Kind
+from affectscope.inputs.formats.streams import is_chunk, streamed_response
 from affectscope.inputs.layout import Layout, lookup, metadata_of, settings_in, with_settings
 from affectscope.inputs.messages import Step, neighbours_joined, payload_steps
 from affectscope.inputs.records import (
+    NO_CHAT,
     UnusableRecordError,
     as_dict,
     as_dicts,
@@ -21,12 +23,14 @@ from affectscope.inputs.times import utc_time
 
 _REQUEST_KEYS = ("request", "request_body", "body", "params")
 _RESPONSE_KEYS = ("response", "response_body", "result", "completion", "reply")
+_CONFIG_KEYS = ("generationConfig", "generation_config", "inferenceConfig", "config", "options")
 _FAILED_OUTCOMES = ("error", "errored", "failed", "failure", "expired", "canceled", "cancelled")
 # These describe one call or hold its words, so they say nothing of the conversation.
 _NOT_METADATA = (
     *_REQUEST_KEYS, *_RESPONSE_KEYS, "id", "custom_id", "method", "object", "type", "role", "input",
     "output", "output_text", "content", "messages", "instructions", "system", "error", "status",
-    "previous_response_id", "created", "created_at", "request_id", "error_str",
+    "previous_response_id", "created", "created_at", "request_id", "error_str", "contents",
+    "prompt",
 )  # fmt: skip
 
 
@@ -49,9 +53,9 @@ def is_exchange(record: Mapping[str, Any]) -> bool:
 
 
 def is_request(value: Mapping[str, Any]) -> bool:
-    return bool(
-        value.get("messages") or (value.get("model") and first_of(value, "input", "prompt"))
-    )
+    if value.get("messages") or as_dicts(value.get("contents")):
+        return True
+    return bool(value.get("model") and first_of(value, "input", "prompt", "contents"))
 
 
 def is_response(value: Mapping[str, Any]) -> bool:
@@ -60,6 +64,10 @@ def is_response(value: Mapping[str, Any]) -> bool:
         any(choice.get("message") or "finish_reason" in choice for choice in choices)
         or value.get("object") in ("response", "chat.completion.chunk")
         or (value.get("type") == "message" and "stop_reason" in value)
+        or any(
+            as_dict(one.get("content")).get("parts") for one in as_dicts(value.get("candidates"))
+        )
+        or ("stopReason" in value and "message" in as_dict(value.get("output")))
     )
 
 
@@ -71,7 +79,7 @@ def exchange_call(record: Mapping[str, Any], layout: Layout) -> Call:
     if response is record and (is_chunk(record) or record.get("choices") == []):
         raise UnusableRecordError("one chunk of a stream; log a call's chunks as its 'response'")
     if response.get("object") == "list" or "results" in response:
-        raise UnusableRecordError("a call for embeddings or moderation, which is no chat")
+        raise UnusableRecordError(NO_CHAT)
     asked = payload_steps(dict(request), USER, layout) if request else []
     logged = first_of(record, *_RESPONSE_KEYS)
     reply = payload_steps(logged if response == envelope else dict(response), ASSISTANT, layout)
@@ -97,12 +105,14 @@ def exchange_call(record: Mapping[str, Any], layout: Layout) -> Call:
     metadata.pop(str(time_column), None)
     metadata |= scalars(
         {
-            "model": name_in(response, "model") or name_in(request, "model"),
+            "model": name_in(response, "model", "modelVersion", "model_version")
+            or name_in(request, "model", "modelId"),
             "user": name_in(request, "user", "safety_identifier"),
             "system": name_in(response, "instructions"),
         }
     )
-    metadata["settings"] = settings_in(response) | settings_in(request)
+    config = as_dict(first_of(request, *_CONFIG_KEYS))
+    metadata["settings"] = settings_in(response) | settings_in(config) | settings_in(request)
     previous = name_in(request, "previous_response_id") or name_in(response, "previous_response_id")
     call = Call(
         asked,
@@ -114,7 +124,7 @@ def exchange_call(record: Mapping[str, Any], layout: Layout) -> Call:
         name="" if response is record else name_in(record, "id"),
         time=utc_time(lookup(record, time_column), layout.day_first)
         or utc_time(first_of(response, "created", "created_at")),
-        response_id=name_in(response, "id"),
+        response_id=name_in(response, "id", "responseId"),
         previous_id=previous,
         error=error,
         only_new=bool(previous or (held_id and not request.get("messages"))),
@@ -140,7 +150,7 @@ def _has_reply(record: Mapping[str, Any]) -> bool:
 def _request(record: Mapping[str, Any]) -> Mapping[str, Any]:
     if request := as_dict(first_of(record, *_REQUEST_KEYS)):
         return as_dict(request.get("body")) or request
-    return record if first_of(record, "messages", "input", "prompt") else {}
+    return record if first_of(record, "messages", "contents", "input", "prompt") else {}
 
 
 def _response(record: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -160,7 +170,11 @@ def _error(*holders: Mapping[str, Any]) -> str:
         is_error = holder.get("object") == "error"
         if error := holder if is_error else first_of(holder, "error", "error_str"):
             detail = as_dict(as_dict(error).get("error")) or as_dict(error)
-            return name_in(detail, "message", "code", "type") or as_name(error) or "error"
+            return (
+                name_in(detail, "message", "errorMessage", "code", "type")
+                or as_name(error)
+                or "error"
+            )
         if re.match(r"[45]\d\d\b", code := name_in(holder, "status_code", "status")):
             status = code
         elif (outcome := name_in(holder, "status", "type").lower()) in _FAILED_OUTCOMES:
@@ -185,51 +199,3 @@ def _continue_prefix(asked: list[Step], reply: list[Step]) -> None:
     if isinstance(prefix, Turn) and prefix.role == ASSISTANT and rest and rest.text:
         rest.text = prefix.text + rest.text
         asked.pop()
-
-
-_STREAM_START = re.compile(r"\s*(?::.*\s+)*+(?:event: ?[\w.]+\s+)?data: ?\{")
-_FRAME = re.compile(r"^data: ?(\{.*)", re.MULTILINE)
-
-
-def is_chunk(value: Mapping[str, Any]) -> bool:
-    choices = as_dicts(value.get("choices"))
-    return any(c.get("delta") is not None and not c.get("message") for c in choices)
-
-
-def streamed_response(logged: Any) -> dict[str, Any]:
-    """From a list of chunks or the text of server-sent events. Anything else gives {}."""
-    is_text = isinstance(logged, str) and _STREAM_START.match(logged)
-    chunks = list(map(as_dict, _FRAME.findall(logged))) if is_text else as_dicts(logged)
-    kinds = [name_in(chunk, "type") for chunk in chunks]
-    if "response.created" in kinds or "response.completed" in kinds:
-        return next(filter(None, (as_dict(chunk.get("response")) for chunk in chunks[::-1])), {})
-    errors = next(({"error": chunk["error"]} for chunk in chunks if chunk.get("error")), {})
-    if "message_start" in kinds:
-        return _anthropic(chunks, chunks[kinds.index("message_start")]) | errors
-    if any(map(is_chunk, chunks)):
-        return _chat_completion([c for c in chunks if as_dicts(c.get("choices"))]) | errors
-    return errors
-
-
-def _chat_completion(chunks: list[dict[str, Any]]) -> dict[str, Any]:
-    choices = [c for chunk in chunks for c in as_dicts(chunk["choices"]) if not c.get("index")]
-    message = streamed_message(as_dict(choice.get("delta")) for choice in choices)
-    reason = next(filter(None, (choice.get("finish_reason") for choice in choices)), None)
-    return chunks[-1] | {"choices": [{"message": message, "finish_reason": reason}]}
-
-
-def _anthropic(events: list[dict[str, Any]], start: dict[str, Any]) -> dict[str, Any]:
-    blocks: list[dict[str, Any]] = []
-    for event in events:
-        if block := as_dict(event.get("content_block")):
-            blocks.append(block | {"deltas": []})
-        elif blocks:
-            blocks[-1]["deltas"].append(as_dict(event.get("delta")))
-    content = [block | {"text": _joined(block["deltas"], "text")} for block in blocks]
-    reasons = (as_dict(event.get("delta")).get("stop_reason") for event in events)
-    ending = {"content": content, "stop_reason": next(filter(None, reasons), None)}
-    return as_dict(start.get("message")) | ending
-
-
-def _joined(deltas: list[dict[str, Any]], key: str) -> str:
-    return "".join(text for delta in deltas if isinstance(text := delta.get(key), str))

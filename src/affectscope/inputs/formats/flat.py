@@ -10,14 +10,16 @@ from affectscope.core.transcript import (
     FILTERED,
     NO_CONTENT,
     SYSTEM,
-    TOOL,
+    UNSPOKEN_ROLES,
     USER,
     Conversation,
     Turn,
     message_turn,
     was_filtered,
 )
+from affectscope.inputs.calls import turns_in
 from affectscope.inputs.layout import Layout, lookup, metadata_of
+from affectscope.inputs.messages import payload_steps
 from affectscope.inputs.records import UnusableRecordError, as_name
 
 _ONE_CONVERSATION = "1"
@@ -44,13 +46,15 @@ def parser_for(
         name = names.of(lookup(record, id_column)) if id_column else _ONE_CONVERSATION
         speaker = layout.role_of(lookup(record, role_column))
         said = [(role or speaker, lookup(record, column)) for column, role in columns.items()]
-        texts = [_text(cell, role) for role, cell in said]
+        texts = [_text(cell, role, layout) for role, cell in said]
         metadata = metadata_of(record, used)
         turns = []
         for (role, _), text in zip(said, texts, strict=True):
             if role == SYSTEM:
                 prompts.note(name, metadata, text or "")
-            elif role == TOOL or (record.get("tool_calls") and len(said) == 1 and not text):
+            elif role in UNSPOKEN_ROLES or (
+                record.get("tool_calls") and len(said) == 1 and not text
+            ):
                 continue
             elif all(other is None for other in texts) and role != ASSISTANT:
                 raise UnusableRecordError(f"no text under '{next(iter(columns))}'")
@@ -101,7 +105,11 @@ class _Names:
         return self._last
 
 
-def _text(cell: Any, role: str | None) -> str | None:
+def _text(cell: Any, role: str | None, layout: Layout) -> str | None:
+    if isinstance(cell, dict | list) and role in (USER, ASSISTANT):
+        turns = turns_in(payload_steps(cell, role, layout))
+        if said := [turn.text for turn in turns if turn.role == role and not turn.unread]:
+            return "\n".join(said)
     turn = message_turn({"content": cell}, ASSISTANT if role == ASSISTANT else USER)
     return None if turn is None or turn.metadata else turn.text  # it has metadata only if unread
 
@@ -126,5 +134,5 @@ def _speech_columns(sample: Mapping[str, Any], layout: Layout) -> dict[str, str 
         column: role
         for column, role in chosen.items()
         if column and (column in sample or lookup(sample, column) is not None)
-        if _text(lookup(sample, column) or "", role) is not None
+        if _text(lookup(sample, column) or "", role, layout) is not None
     }

@@ -22,8 +22,9 @@ _TRACE_KEYS = {"environment", "tags", "release", "bookmarked", "public", "projec
 _KEPT = {"userid": "user_id"} | {
     key: key for key in "environment release version tenant scenario region endpoint rating".split()
 }
-_KINDS = {"GENERATION": Kind.MODEL, "TOOL": Kind.TOOL}
-_SILENT = ("EVENT", "RETRIEVER", "EMBEDDING", "EVALUATOR", "GUARDRAIL")
+_KINDS = {"GENERATION": Kind.MODEL, "TOOL": Kind.TOOL} | dict.fromkeys(
+    ("EVENT", "RETRIEVER", "EMBEDDING", "EVALUATOR", "GUARDRAIL"), Kind.HELPER
+)
 
 
 def parser_for(sample: Mapping[str, Any], layout: Layout) -> Parser | None:
@@ -43,7 +44,7 @@ def _rows(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     trace = as_dict(record.get("trace")) or record
     observations = as_dicts(record.get("observations")) or as_dicts(trace.get("observations"))
     if observations:
-        return [trace, *observations] if trace.get("id") else [*observations]
+        return [*([trace] if trace.get("id") else as_dicts(record.get("traces"))), *observations]
     return [trace]
 
 
@@ -58,7 +59,7 @@ def _is_langfuse(row: dict[str, Any]) -> bool:
     if {"id", "timestamp", "sessionid"} <= row.keys() and _TRACE_KEYS & row.keys():
         return "input" in row or "projectid" in row
     asked = as_dicts(as_dict(row.get("input")).get("messages") or row.get("input"))
-    return any("role" in message for message in asked)
+    return ("output" in row or "traceid" in row) and any("role" in message for message in asked)
 
 
 def _is_score(row: dict[str, Any]) -> bool:
@@ -78,12 +79,13 @@ def _call(row: dict[str, Any], layout: Layout) -> Call:
     metadata["settings"] = settings_in(
         as_dict(row.get("input")) | as_dict(row.get("modelparameters"))
     )
-    is_root = kind_name not in _SILENT and not name_in(row, "parentobservationid")
+    if "embed" in name_in(metadata, "model"):
+        kind = Kind.HELPER
     asked: list[Step] = []
     reply: list[Step] = []
     if kind is Kind.TOOL:
         reply = [ToolUse("", name_in(row, "name"), True, failed or is_error(row.get("output")))]
-    elif kind is Kind.MODEL or is_root:
+    elif kind is not Kind.HELPER:
         asked = payload_steps(row.get("input"), USER, layout)
         reply = [] if failed else payload_steps(row.get("output"), ASSISTANT, layout)
     trace_id = name_in(row, "traceid", "id")
@@ -99,6 +101,8 @@ def _call(row: dict[str, Any], layout: Layout) -> Call:
         time=utc_time(first_of(row, "starttime", "timestamp"), layout.day_first),
         trace_id=trace_id,
         span_id="" if is_trace else own_id,
+        parent_id=name_in(row, "parentobservationid"),
+        span_name=name_in(row, "name"),
         response_id=name_in(as_dict(row.get("output")), "id"),
         error=(name_in(row, "statusmessage") or "error") if failed else "",
     )

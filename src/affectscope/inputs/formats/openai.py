@@ -6,13 +6,14 @@ from typing import Any
 
 from affectscope.core.transcript import (
     ASSISTANT,
-    TOOL,
+    UNSPOKEN_ROLES,
     Conversation,
     Turn,
     speech_start,
     was_filtered,
 )
 from affectscope.inputs.calls import Call, Parser, conversation_of
+from affectscope.inputs.dialects import standard_messages
 from affectscope.inputs.formats.exchanges import exchange_call, is_exchange
 from affectscope.inputs.layout import Layout, lookup, metadata_of, plain, with_settings
 from affectscope.inputs.messages import (
@@ -21,12 +22,13 @@ from affectscope.inputs.messages import (
     message_steps,
     neighbours_joined,
     system_steps,
+    tools_recognised,
 )
 from affectscope.inputs.records import UnusableRecordError, as_dicts, decoded, name_in
 
 _MESSAGE_KEYS = (
     "content", "parts", "refusal", "audio", "tool_calls", "function_call", "tool_call_id",
-    "reasoning", "reasoning_content",
+    "reasoning", "reasoning_content", "toolCalls", "toolInvocations", "thoughts",
 )  # fmt: skip
 _WORDLESS_KEYS = frozenset(map(plain, (*_MESSAGE_KEYS, "error", "type")))
 
@@ -49,7 +51,9 @@ def parse(
         raise UnusableRecordError(f"no list of messages under '{column}'")
     id_column = layout.column("conversation", record) or "id"
     metadata = with_settings(metadata_of(record, [column, id_column, "tools", "functions"]))
-    steps = [step for message in messages for step in _steps(message, layout)]
+    if not (layout.text or layout.role):
+        messages = [standard for message in messages for standard in standard_messages(message)]
+    steps = tools_recognised([step for message in messages for step in _steps(message, layout)])
     if join_neighbours:
         steps = neighbours_joined(steps)
     if "system" in metadata:
@@ -65,7 +69,7 @@ def _is_call(record: Mapping[str, Any], layout: Layout) -> bool:
     return not (layout.text or layout.messages) and is_exchange(record)
 
 
-def _steps(message: dict[str, Any], layout: Layout) -> list[Step]:
+def _steps(message: Mapping[str, Any], layout: Layout) -> list[Step]:
     role_column = layout.role or "role"
     text_column = layout.text or "content"
     if not (role_column in message and text_column in message):
@@ -77,7 +81,7 @@ def _steps(message: dict[str, Any], layout: Layout) -> list[Step]:
         raise UnusableRecordError(
             f"a message has no '{text_column}' among {list(message)}; name it with --text-column"
         )
-    is_plain = isinstance(content, str) and len(message) == 2 and role != TOOL
+    is_plain = isinstance(content, str) and len(message) == 2 and role not in UNSPOKEN_ROLES
     if is_plain and not (role == ASSISTANT and speech_start(content)):
         return [Turn(content, role)]  # nearly every message, so it is worth a short cut
     if name_in(message, "type") == "reasoning":

@@ -1,14 +1,15 @@
-"""Traces by OpenTelemetry's or OpenInference's conventions, in OTLP or as Phoenix saves them."""
+"""Spans, in OTLP or as Phoenix and MLflow save them, by any of the usual conventions."""
 
 import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from affectscope.core.transcript import ASSISTANT, SYSTEM, USER
+from affectscope.core.transcript import ASSISTANT, SYSTEM, USER, standard_role, was_filtered
 from affectscope.inputs.calls import Call, Kind, Parser
+from affectscope.inputs.doubts import CUT, DOUBT
 from affectscope.inputs.layout import Layout, lookup, metadata_of, plain, settings_in
-from affectscope.inputs.messages import Step, ToolUse, is_error, payload_steps
+from affectscope.inputs.messages import Step, ToolUse, filtered, is_error, payload_steps, tool_call
 from affectscope.inputs.records import (
     UnusableRecordError,
     as_dict,
@@ -20,8 +21,14 @@ from affectscope.inputs.records import (
 )
 from affectscope.inputs.times import utc_time
 
-_SPANS = ("resourcespans", "scopespans", "spans")
-_LOGS = ("resourcelogs", "scopelogs", "logrecords")
+# From the outside in, with the names that Grafana Tempo and older exporters use.
+_Path = tuple[tuple[str, ...], ...]
+_SPANS: _Path = (
+    ("resourcespans", "batches", "trace.resourcespans"),
+    ("scopespans", "instrumentationlibraryspans"),
+    ("spans",),
+)
+_LOGS: _Path = (("resourcelogs",), ("scopelogs",), ("logrecords",))
 _Item = tuple[dict[str, Any], dict[str, Any]]  # a span or a log record, and its attributes
 
 
@@ -39,14 +46,20 @@ def otlp_parser(sample: Mapping[str, Any], layout: Layout) -> Parser | None:
 
 
 def _is_batch(record: Mapping[str, Any]) -> bool:
-    return any(isinstance(lookup(record, path[0]), list) for path in (_SPANS, _LOGS))
+    if "batches" in record:
+        return any(_listed(batch, _SPANS[1]) for batch in as_dicts(record["batches"]))
+    return any(isinstance(lookup(record, name), list) for name in (*_SPANS[0], *_LOGS[0]))
 
 
-def _items(record: Mapping[str, Any], path: tuple[str, str, str]) -> Iterator[_Item]:
-    for resource in as_dicts(lookup(record, path[0])):
+def _listed(holder: Mapping[str, Any], names: tuple[str, ...]) -> list[dict[str, Any]]:
+    return next(filter(None, (as_dicts(lookup(holder, name)) for name in names)), [])
+
+
+def _items(record: Mapping[str, Any], path: _Path) -> Iterator[_Item]:
+    for resource in _listed(record, path[0]):
         shared = attributes_of(as_dict(resource.get("resource")))
-        for scope in as_dicts(lookup(resource, path[1])):
-            for item in as_dicts(lookup(scope, path[2])):
+        for scope in _listed(resource, path[1]):
+            for item in _listed(scope, path[2]):
                 yield item, shared | attributes_of(item)
 
 
@@ -77,7 +90,11 @@ _OWN_KEYS = (
     "llm.input_messages",
     "gen_ai.input.",
     "gen_ai.operation.",
-    "gen_ai.prompt.0",
+    "gen_ai.prompt",
+    "gen_ai.request.",
+    "ai.operationId",
+    "mlflow.span",
+    "traceloop.span.",
 )
 
 
@@ -95,6 +112,33 @@ def openinference_parser(sample: Mapping[str, Any], layout: Layout) -> Parser | 
     return parse
 
 
+def mlflow_parser(sample: Mapping[str, Any], layout: Layout) -> Parser | None:
+    if "info" not in sample or "spans" not in as_dict(sample.get("data")):
+        return None
+
+    def parse(record: Mapping[str, Any]) -> list[Call]:
+        info, spans = (
+            as_dict(record.get("info")),
+            as_dicts(as_dict(record.get("data")).get("spans")),
+        )
+        if not spans:
+            raise UnusableRecordError("a trace with no spans")
+        about = as_dict(first_of(info, "trace_metadata", "request_metadata"))
+        shared = {f"metadata.{k}": v for k, v in as_dict(info.get("tags")).items() if "." not in k}
+        shared |= {"session.id": about.get("mlflow.trace.session")}
+        shared |= {"user.id": about.get("mlflow.trace.user")}
+        calls = (span_call(span, scalars(shared) | _from_json(span), layout) for span in spans)
+        return list(filter(None, calls))
+
+    return parse
+
+
+def _from_json(span: Mapping[str, Any]) -> dict[str, Any]:
+    """MLflow writes every attribute as JSON, even a string."""
+    given = as_dict(span.get("attributes"))
+    return flattened({key: decoded(value) for key, value in given.items()})
+
+
 def _is_span(span: Mapping[str, Any]) -> bool:
     attributes = _attributes(span)
     has_kind = bool(attributes and span.get("span_kind"))
@@ -110,15 +154,45 @@ def _attributes(span: Mapping[str, Any]) -> dict[str, Any]:
     return attributes_of(span) | flattened(columns)
 
 
-_MODEL_OPERATIONS = ("llm", "chat", "text_completion", "generate_content", "completion")
-_MAY_SPEAK = ("", "agent", "chain", "invoke_agent", "invoke_workflow")
+# Each convention has its own key for what a span does, its own words for that, and its own keys
+# for the span's input and output.
+_OPERATION_KEYS = (
+    "openinference.span.kind", "mlflow.spanType", "langfuse.observation.type",
+    "langsmith.span.kind", "span_kind", "gen_ai.operation.name", "llm.request.type",
+    "traceloop.span.kind", "ai.operationId",
+)  # fmt: skip
+_KINDS = {
+    **dict.fromkeys(
+        "llm chat chat_model generation text_completion generate_content completion dogenerate "
+        "dostream".split(),
+        Kind.MODEL,
+    ),
+    **dict.fromkeys(("tool", "execute_tool", "toolcall"), Kind.TOOL),
+    **dict.fromkeys(
+        "guardrail evaluator retriever retrieval reranker rerank embedding embeddings embed "
+        "embedmany doembed prompt parser memory create_agent".split(),
+        Kind.HELPER,
+    ),
+}
+_INPUT_KEYS = (
+    "ai.prompt.messages", "ai.prompt", "mlflow.spanInputs", "langfuse.observation.input",
+    "gcp.vertex.agent.llm_request", "input.value", "traceloop.entity.input", "langfuse.trace.input",
+)  # fmt: skip
+_OUTPUT_KEYS = (
+    "ai.response.text", "ai.result.text", "ai.response.object", "mlflow.spanOutputs",
+    "langfuse.observation.output", "gcp.vertex.agent.llm_response", "output.value",
+    "traceloop.entity.output", "langfuse.trace.output", "final_result",
+)  # fmt: skip
+_ATTRIBUTE_LIMIT = 128  # the SDKs' default
 _CONVERSATION_KEYS = (
     "gen_ai.conversation.id", "session.id", "langfuse.session.id", "metadata.session_id",
     "metadata.thread_id", "metadata.conversation_id", "traceloop.association.properties.session_id",
+    "ai.telemetry.metadata.sessionId", "ai.telemetry.metadata.session_id",
+    "langsmith.metadata.thread_id", "langsmith.metadata.session_id", "gcp.vertex.agent.session_id",
 )  # fmt: skip
 _TIME_KEYS = (
     "startTimeUnixNano", "start_time_unix_nano", "start_time", "timeUnixNano", "time_unix_nano",
-    "observedTimeUnixNano", "observed_time_unix_nano",
+    "observedTimeUnixNano", "observed_time_unix_nano", "startTime",
 )  # fmt: skip
 # The older style has an event for each message.
 MESSAGE_EVENTS = {
@@ -136,92 +210,127 @@ def span_call(
 ) -> Call | None:
     """None for a span that has nothing to do with a conversation."""
     events = [*(events or ())]
+    for body in as_dicts(attributes.get("events")):  # Pydantic AI keeps them in an attribute
+        if (name := name_in(body, "event.name")) in MESSAGE_EVENTS:
+            events.append((name, body))
     for event in as_dicts(span.get("events")):
         name, details = name_in(event, "name"), attributes_of(event)
         if name in MESSAGE_EVENTS:
             events.append((name, as_dict(details.get("gen_ai.event.content")) or _nested(details)))
         elif name.startswith(("gen_ai.content.", "gen_ai.client.inference.")):
             attributes = details | attributes
-    operation = (
-        name_in(attributes, "openinference.span.kind")
-        or name_in(span, "span_kind")
-        or name_in(attributes, "gen_ai.operation.name", "llm.request.type", "traceloop.span.kind")
-    ).lower()
+    given = attributes | {"span_kind": span.get("span_kind")}
+    operations = (name_in(given, key).lower().rpartition(".")[2] for key in _OPERATION_KEYS)
+    operation = next((name for name in operations if name not in ("", "unknown")), "")
     error = _error(span, attributes)
-    kind, asked, reply = _content(span, attributes, operation, events, layout)
+    kind, asked, reply = _content(attributes, operation, events, layout)
     if kind is Kind.TOOL:
-        name = name_in(attributes, "gen_ai.tool.name", "tool.name") or name_in(span, "name")
-        failed = error or is_error(first_of(attributes, "gen_ai.tool.call.result", "output.value"))
-        call_id = name_in(attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id")
-        reply = [ToolUse(call_id, name, is_result=True, failed=bool(failed))]
-    conversation = name_in(attributes, *_CONVERSATION_KEYS)
+        name = name_in(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+        result = first_of(
+            attributes, "gen_ai.tool.call.result", "ai.toolCall.result", *_OUTPUT_KEYS
+        )
+        call_id = name_in(
+            attributes, "gen_ai.tool.call.id", "tool_call.id", "tool.id", "ai.toolCall.id"
+        )
+        failed = bool(error) or is_error(result)
+        reply = [ToolUse(call_id, name or name_in(span, "name"), is_result=True, failed=failed)]
     metadata = users_metadata(attributes)
-    if kind is Kind.WRAPPER and not (asked or reply or conversation or metadata):
-        return None
     if kind is Kind.MODEL or asked:
         metadata |= _model_and_settings(attributes)
+    if kind is Kind.MODEL and _was_cut(span, attributes, bool(reply)):
+        metadata[DOUBT] = CUT
     ids = {**as_dict(span.get("context")), **span}
     trace_id = name_in(ids, "traceId", "trace_id", "context.trace_id").removeprefix("0x")
     span_id = name_in(ids, "spanId", "span_id", "context.span_id").removeprefix("0x")
-    response_id = name_in(attributes, "gen_ai.response.id")
+    if kind in (Kind.WRAPPER, Kind.HELPER) and not (asked or reply or trace_id):
+        return None
+    parent_id = name_in(span, "parentSpanId", "parent_span_id", "parent_id", "parentId")
     times = (utc_time(span[key], layout.day_first) for key in _TIME_KEYS if span.get(key))
     return Call(
         asked,
         reply,
         metadata,
         kind,
-        conversation=conversation,
+        conversation=name_in(attributes, *_CONVERSATION_KEYS),
         name=trace_id,
         key=span_id and f"span {trace_id} {span_id}",
         time=next(filter(None, times), ""),
         trace_id=trace_id,
         span_id=span_id,
-        response_id=response_id,
+        parent_id=parent_id.removeprefix("0x"),
+        span_name=name_in(attributes, "ai.telemetry.functionId") or name_in(span, "name"),
+        response_id=name_in(attributes, "gen_ai.response.id", "ai.response.id"),
         error=error,
     )
 
 
 def _content(
-    span: Mapping[str, Any],
-    attributes: dict[str, Any],
-    operation: str,
-    events: list[Event],
-    layout: Layout,
+    attributes: dict[str, Any], operation: str, events: list[Event], layout: Layout
 ) -> tuple[Kind, list[Step], list[Step]]:
-    if operation in ("tool", "execute_tool"):
-        return Kind.TOOL, [], []
+    kind = _KINDS.get(operation, Kind.WRAPPER)
+    if kind in (Kind.TOOL, Kind.HELPER):
+        return kind, [], []
     said = _messages(attributes, "input", "gen_ai.prompt") or [
         {"role": MESSAGE_EVENTS[name], **body} for name, body in events if name != "gen_ai.choice"
     ]
-    choices = [as_dict(body.get("message")) for name, body in events if name == "gen_ai.choice"]
+    choices = [_choice(body) for name, body in events if name == "gen_ai.choice"]
     answered = _messages(attributes, "output", "gen_ai.completion") or choices
-    is_model = operation in _MODEL_OPERATIONS or (
-        operation in ("", "unknown")
-        and bool(said or answered or "gen_ai.request.model" in attributes)
-    )
-    if not is_model and operation not in _MAY_SPEAK:
-        return Kind.WRAPPER, [], []
-    if is_model or not name_in(span, "parentSpanId", "parent_span_id", "parent_id"):
-        said = said or attributes.get("input.value")
-        answered = answered or attributes.get("output.value")
-    if is_model and (alternatives := as_dicts(answered)) and alternatives[0].get("role") != SYSTEM:
-        answered = _first_choice(alternatives)
+    if not operation and (said or answered or "gen_ai.request.model" in attributes):
+        kind = Kind.MODEL
+    said = said or _whole(first_of(attributes, *_INPUT_KEYS))
+    answered = answered or _whole(first_of(attributes, *_OUTPUT_KEYS))
+    if kind is Kind.MODEL and (alternatives := as_dicts(answered)):
+        answered = _first_choice(alternatives) if "role" in alternatives[0] else answered
     asked = payload_steps(attributes.get("gen_ai.system_instructions"), SYSTEM, layout)
     asked += payload_steps(said, USER, layout)
-    return (
-        Kind.MODEL if is_model else Kind.WRAPPER,
-        asked,
-        payload_steps(answered, ASSISTANT, layout),
-    )
+    reply = payload_steps(answered, ASSISTANT, layout)
+    reply += map(tool_call, as_dicts(attributes.get("ai.response.toolCalls")))
+    reason = first_of(attributes, "ai.response.finishReason", "gen_ai.response.finish_reasons.0")
+    return kind, asked, filtered(reply) if was_filtered({"finish_reason": reason}) else reply
+
+
+def _choice(body: Mapping[str, Any]) -> dict[str, Any]:
+    message = as_dict(body.get("message")) or {"content": body.get("message")}
+    return {"role": ASSISTANT, "finish_reason": body.get("finish_reason"), **message}
+
+
+def _whole(value: Any) -> Any:
+    """JSON that does not parse was cut short, and is not speech."""
+    return None if _is_broken_json(value) else value
+
+
+def _is_broken_json(value: Any) -> bool:
+    is_json = isinstance(value, str) and value.startswith(('[{"', '{"'))
+    return is_json and isinstance(decoded(value), str)
+
+
+def _was_cut(span: Mapping[str, Any], attributes: dict[str, Any], has_reply: bool) -> bool:
+    """Past its limit a span loses attributes, and two or more go to each message."""
+    sides = ("gen_ai.input.messages", "gen_ai.output.messages", "ai.prompt.messages")
+    if any(_is_broken_json(attributes.get(key)) for key in sides):
+        return True
+    numbered = ("llm.input_messages.", "gen_ai.prompt.")
+    messages = [key for key in attributes if key.startswith(numbered)]
+    dropped = name_in(span, "droppedAttributesCount", "dropped_attributes_count") not in ("", "0")
+    if not messages:
+        return dropped and not has_reply
+    # Phoenix does not keep the count. SDKs drop the newest attributes, or else the oldest.
+    has_start = any(key.startswith(tuple(f"{start}0." for start in numbered)) for key in messages)
+    is_full = len(attributes) >= _ATTRIBUTE_LIMIT and len(messages) > _ATTRIBUTE_LIMIT // 2
+    return dropped or (is_full and not (has_start and has_reply))
 
 
 def _first_choice(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Several replies are alternatives. Reasoning and tool calls may be listed before the first."""
     for count, message in enumerate(messages, 1):
+        if standard_role(name_in(message, "role")) not in (None, ASSISTANT):
+            continue
         parts = as_dicts(first_of(message, "parts", "content"))
-        if message.get("finish_reason") or any(part.get("type") == "text" for part in parts):
+        if any(part.get("type") == "text" for part in parts) or (
+            message.get("content") and not parts
+        ):
             return messages[:count]
-        if not parts and message.get("content"):
+        if message.get("finish_reason") and all(part.get("type") != "reasoning" for part in parts):
             return messages[:count]
     return messages
 
@@ -232,12 +341,7 @@ def _messages(attributes: dict[str, Any], side: str, older_key: str) -> Any:
         return as_dicts(messages)
     if listed := as_dicts(gathered(attributes, f"llm.{side}_messages")):
         return [_openinference_message(as_dict(item.get("message")) or item) for item in listed]
-    older = decoded(gathered(attributes, older_key))
-    for message in as_dicts(older):
-        # Parts are written as JSON, where a message has them.
-        if (parts := as_dicts(message.get("content"))) and "type" in parts[0]:
-            message["content"] = parts
-    return older
+    return decoded(_whole(gathered(attributes, older_key)))
 
 
 def _openinference_message(message: dict[str, Any]) -> dict[str, Any]:
@@ -251,9 +355,9 @@ def _openinference_message(message: dict[str, Any]) -> dict[str, Any]:
 def _model_and_settings(attributes: dict[str, Any]) -> dict[str, Any]:
     given = as_dict(attributes.get("llm.invocation_parameters"))
     given = given | as_dict(gathered(attributes, "gen_ai.request"))
-    model = name_in(attributes, "gen_ai.response.model", "llm.model_name") or name_in(
-        given, "model"
-    )
+    given = as_dict(attributes.get("mlflow.spanInputs")) | given
+    keys = ("gen_ai.response.model", "llm.model_name", "ai.response.model", "ai.model.id")
+    model = name_in(attributes, *keys) or name_in(given, "model")
     return {"model": model, "settings": settings_in(given)}
 
 
@@ -273,19 +377,22 @@ def _nested(details: dict[str, Any]) -> dict[str, Any]:
 _KEPT_WHOLE = frozenset(
     "gen_ai.input.messages gen_ai.output.messages gen_ai.system_instructions input.value "
     "output.value llm.invocation_parameters gen_ai.request.stop_sequences".split()
-)
+).union(_INPUT_KEYS, _OUTPUT_KEYS) - {"ai.prompt"}
 _MAY_BE_JSON = frozenset(
     "attributes context llm llm.input_messages llm.output_messages metadata session".split()
 )
 _DEEPEST = 12
 _USERS_OWN = re.compile(
-    r"(?:metadata|traceloop\.association\.properties|langfuse\.(?:trace\.|observation\.)?metadata)\."
+    r"(?:(?:ai\.telemetry\.|langsmith\.|langfuse\.(?:trace\.|observation\.)?)?metadata"
+    r"|traceloop\.association\.properties)\."
 )
 _INSTRUMENTATION = re.compile(
     r"(?:gen_ai|llm|openinference|input|output|tool|tag|session|retrieval|embedding|reranker|graph"
     r"|server|client|network|net|http|url|db|rpc|telemetry|otel|process|host|os|thread|code|k8s"
-    r"|container|service|cloud|event|error|exception|openai|traceloop|langfuse|ai|user_agent)\."
+    r"|container|service|cloud|event|error|exception|openai|traceloop|langfuse|ai|user_agent"
+    r"|mlflow|langsmith|logfire|pydantic_ai|gcp|operation|resource)\."
 )
+_HOLD_SPEECH = ("events", "all_messages_events", "final_result", "history", "request_data")
 _SHORT_NAME = re.compile(r"(?:^|\.)(tenant|scenario|region|endpoint|rating)(?:[._](?:id|name))?$")
 _RENAMED = {"user.id": "user_id", "enduser.id": "user_id", "service.name": "service"}
 
@@ -349,7 +456,7 @@ def users_metadata(attributes: Mapping[str, Any]) -> dict[str, Any]:
             continue
         short = _SHORT_NAME.search(key)
         metadata[short[1] if short else key[own.end() :] if own else _RENAMED.get(key, key)] = value
-    return metadata_of(metadata, ("content", "role"))
+    return metadata_of(metadata, ("content", "role", *_HOLD_SPEECH))
 
 
 def _pairs(pairs: Any) -> dict[str, Any]:

@@ -78,7 +78,7 @@ def _steps(message: dict[str, Any], layout: Layout) -> list[Step]:
     role = layout.role_of(speaker)
     role = _ROLES.get(str(role).lower(), role)
     if role == ASSISTANT and isinstance(value, str) and _COPIED_PAGE.match(value):
-        value = _without_html(value)
+        value = without_html(value)
     steps = message_steps({**message, "content": value}, role)
     used = ("from", "role", "value", "content", "tool_calls", "text", "markdown")
     for step in steps:
@@ -87,7 +87,7 @@ def _steps(message: dict[str, Any], layout: Layout) -> list[Step]:
     return steps
 
 
-def _without_html(page: str) -> str:
+def without_html(page: str) -> str:
     """Code keeps a fence, so that readers still know it for code."""
     page = _LINE_END.sub("\n", _CODE_BLOCK.sub(r"\n```\n\1\n```\n", page))
     return re.sub(r"\n{3,}", "\n\n", html.unescape(_TAG.sub("", page))).strip()
