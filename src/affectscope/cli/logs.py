@@ -1,4 +1,4 @@
-"""Reading logs on a command's behalf: with progress, and with what was skipped said aloud."""
+"""Reading logs on a command's behalf: with progress, and with what went wrong said aloud."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -34,5 +34,5 @@ def report_problems(problems: Problems) -> None:
         warn(f"{file}, line {line}: {reason}. Skipped.")
     if problems.skipped:
         warn(f"{counted(problems.skipped, 'line')} skipped in all.")
-    for warning in problems.warnings:
+    for warning in (*problems.warnings, *problems.doubts):
         warn(warning)

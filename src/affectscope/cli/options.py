@@ -39,8 +39,8 @@ def flag(panel: str, name: str, metavar: str | None, help_text: str, **limits: A
 
 
 _FORMATS = (
-    "openai, anthropic, sharegpt, otel, langfuse, openinference, chatgpt, flat, script, lines, "
-    "paragraphs, whole, json, table, parquet or excel. By default the format is detected."
+    "Such as openai, gemini, otel, langfuse, langsmith, claude-code, flat or lines. By default the "
+    "format is detected, and `affectscope preview` shows it."
 )
 _reader = functools.partial(flag, "Reader")
 _model = functools.partial(flag, "Language model")
@@ -188,6 +188,13 @@ class InputOptions:
     day_first: Annotated[
         bool | None, _input("--day-first/--month-first", None, "How to read 01/02/2026.")
     ] = None
+    span: Annotated[
+        str | None,
+        _input("--span", "NAME", "In traces, read the model calls under this name. * is any text."),
+    ] = None
+    accept_doubts: Annotated[
+        bool, _input("--accept-doubts", None, "Let a gate pass on a log that looks misread.")
+    ] = False
 
     def layout(self) -> "Layout":
         from affectscope.inputs import Layout

@@ -115,7 +115,9 @@ class CallIndex:
             self._problems.warnings.append(_BATCH_WARNINGS[fault].format(count))
 
     def _paired(self, parts: list[Call]) -> list[Call]:
-        requests = [part for part in parts if part.asked]
+        # Bedrock's and Vertex's results have the request in them, so the input adds nothing.
+        answered = [part.asked for part in parts if part.has_outcome]
+        requests = [p for p in parts if p.asked and (p.has_outcome or p.asked not in answered)]
         results = [part for part in parts if not part.asked]
         if not (requests and results) and not (requests and requests[0].has_outcome):
             self._batch_faults["result" if requests else "request"] += 1

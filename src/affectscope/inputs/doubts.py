@@ -13,12 +13,15 @@ from affectscope.inputs.records import Problems
 DOUBT = "doubt"
 CUT = "cut"
 GUESSED = "guessed"
+MIXED = "mixed"
 
 _ADVICE = {
     CUT: "was cut short as it was logged, so turns may be missing. Raise the logger's limit, such "
     "as OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT or OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.",
     GUESSED: "has unrelated model calls in one trace, and no span that records what the person was "
     "shown, so the last call was taken. Name the right one with --span.",
+    MIXED: "has replies that begin with reasoning, and no mark of where it ends. Set showThinking "
+    "to false in promptfoo's provider.",
 }
 _SIDES = frozenset("customer client visitor caller guest agent support operator staff".split())
 _LOPSIDED = 20  # turns on one side for each on the other
@@ -53,7 +56,7 @@ class Census:
             if turn.role in count.roles or len(count.roles) < _MOST_SPEAKERS:
                 count.roles[turn.role] += 1
             mark = turn.metadata.get(DOUBT) or conversation.metadata.get(DOUBT)
-            if mark in (CUT, GUESSED):
+            if mark in (CUT, GUESSED, MIXED):
                 count.marks.add(mark)
             if turn.role is None and count.roles[None] <= _ROWS_SEARCHED:
                 for column, value in turn.metadata.items():

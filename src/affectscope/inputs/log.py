@@ -2,10 +2,11 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from affectscope.core.errors import InputError
 from affectscope.core.files import UnrelatedFileError
@@ -18,6 +19,7 @@ from affectscope.inputs.containers import CONTAINERS
 from affectscope.inputs.conversations import Assembler, by_tenant, carry_labels, cleaned, storable
 from affectscope.inputs.doubts import Census
 from affectscope.inputs.formats import ENVELOPES, FORMATS, recognise
+from affectscope.inputs.formats.otel import otlp_calls
 from affectscope.inputs.layout import Layout, metadata_of
 from affectscope.inputs.records import Problems, Record, UnusableRecordError
 from affectscope.inputs.sources import BINARY_CONTAINERS, Rows, Source, Sources
@@ -91,10 +93,8 @@ class Log:
             with closing(Assembler(self.problems)) as self._assembler:
                 for source in self._sources.named:
                     yield from self._read(source, prose=True)
-            for conversation in self._calls.conversations() if self._calls else ():
-                for piece in by_tenant(cleaned(conversation)):
-                    carry_labels(piece, {})
-                    yield piece
+            if self._calls:
+                yield from _labelled(self._calls)
         finally:
             if self._calls:
                 self._calls.close()
@@ -189,6 +189,34 @@ class Log:
         return UnrelatedFileError(
             f"{latest.file}: no line is usable. Line {latest.line}: {latest.reason}."
         )
+
+
+def otlp_conversations(
+    batches: Iterable[Mapping[str, Any]], layout: Layout | None = None
+) -> tuple[list[Conversation], Problems]:
+    """What whole traces say. `batches` are OTLP/JSON objects, in any order and with any repeats."""
+    layout, problems = layout or Layout(), Problems()
+    census = Census(layout)
+    with closing(CallIndex(problems, census, layout.span)) as index:
+        calls = (call for batch in batches for call in otlp_calls(batch, layout))
+        for number, call in enumerate(calls, 1):
+            try:
+                _check(call.asked + call.reply)
+                index.add(call, Origin("The trace", number, str(number)))
+            except UnusableRecordError as problem:
+                problems.skip("The trace", number, str(problem))
+        conversations = list(_labelled(index))
+    for conversation in conversations:
+        census.add(conversation)
+    census.report(problems)
+    return conversations, problems
+
+
+def _labelled(calls: CallIndex) -> Iterator[Conversation]:
+    for conversation in calls.conversations():
+        for piece in by_tenant(cleaned(conversation)):
+            carry_labels(piece, {})
+            yield piece
 
 
 def _check(steps: Iterable[object]) -> None:

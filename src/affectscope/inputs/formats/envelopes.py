@@ -91,7 +91,6 @@ def _claude_ai(chat: Fields) -> Iterator[Fields]:
             "role": message.get("sender"),
             "content": message.get("content") or message.get("text") or None,
             "time": message.get("created_at"),
-            "type": "message",
         }
         for message in as_dicts(chat["chat_messages"])
     ]
@@ -198,10 +197,10 @@ def _bedrock(record: Fields) -> Iterator[Any]:
         return
     if isinstance(response, dict) and (text := piece_of_text(response)) is not None:
         response = {"message": {"role": ASSISTANT, "content": text}}
-    # A model's own body may have only a prompt, and is no request to `is_request` without a model.
-    prompt = first_of(request, "prompt", "inputText", "message")
+    prompt = first_of(request, "prompt", "inputText", "message")  # in a model's own body
+    history = [*as_dicts(request.get("chat_history")), prompt]
     call = {
-        "request": {"model": record.get("modelId") or " ", "prompt": prompt, **request},
+        "request": {"model": record.get("modelId"), "messages": history, **request},
         "metadata": record.get("requestMetadata"),
         "error": first_of(record, "error", "errorCode"),
         "custom_id": record.get("recordId"),
@@ -221,20 +220,19 @@ def _litellm(record: Fields) -> Iterator[Any]:
         return
     body = as_dict(record.get("proxy_server_request") or about.get("proxy_server_request"))
     request = as_dict(record.get("model_parameters")) | (as_dict(body.get("body")) or body)
-    if messages := decoded(record.get("messages")):
-        request |= {"messages": messages}
-    if not first_of(request, "messages", "input", "prompt", "contents"):
+    sent = first_of(request, "messages", "input", "prompt", "contents")
+    if not (messages := decoded(record.get("messages")) or sent):
         yield UnusableRecordError("a call with no messages; set store_prompts_in_spend_logs")
         return
     failure = as_dict(record.get("error_information") or about.get("error_information"))
     own = as_dict(request.get("metadata"))
     for key in ("requester_metadata", "spend_logs_metadata"):
         own = own | as_dict(about.get(key))
-    was_cut = "litellm_truncated" in f"{request} {record.get('response')}"
+    was_cut = "litellm_truncated" in f"{messages} {record.get('response')}"
     yield {
         # LiteLLM makes up a session for a call that names none, so it only names what it starts.
         "id": first_of(record, "session_id", "trace_id", "id", "request_id"),
-        "request": request | {"model": record.get("model") or request.get("model") or " "},
+        "request": request | {"messages": messages, "model": record.get("model")},
         "response": decoded(record.get("response")) or None,
         "error": record.get("error_str") or failure.get("error_message"),
         "status": record.get("status"),
@@ -258,15 +256,23 @@ def _is_gemini(record: Fields) -> bool:
         "events" in record and first_of(record, "app_name", "appName")
     ):
         return True
+    if record.keys() in ({"key", "response"}, {"key", "error"}):  # a line of a batch's results
+        return "error" in record or "candidates" in as_dict(record["response"])
     request = as_dict(record.get("request")) or record
     return any("parts" in content for content in as_dicts(request.get("contents"))[:1])
 
 
 def _gemini(record: Fields) -> Iterator[Fields]:
-    if "request" in record or "response" in record or "candidates" in record:
+    if not record.keys().isdisjoint(("request", "response", "candidates", "error")):
         # Vertex gives a batch item's failure as its status, which is otherwise empty.
         failure = record.get("status") if not record.get("response") else None
-        yield {"custom_id": record.get("key"), "error": failure, **_without(record, "key")}
+        absent = {"response": None} if "error" in record else {}
+        yield {
+            "custom_id": record.get("key"),
+            "error": failure,
+            **absent,
+            **_without(record, "key"),
+        }
         return
     if "chunkedPrompt" in record:  # AI Studio
         chunks = as_dicts(lookup(record, "chunkedPrompt.chunks"))
@@ -284,7 +290,7 @@ def _gemini(record: Fields) -> Iterator[Fields]:
         contents = [{**c, "role": c.get("role") or USER} for c in as_dicts(record["contents"])]
         about = _without(record, "contents", "systemInstruction", "system_instruction")
     given = first_of(record, "systemInstruction", "system_instruction")
-    system = {"role": SYSTEM, "content": as_dict(given).get("parts") or given, "type": "message"}
+    system = {"role": SYSTEM, "content": as_dict(given).get("parts") or given}
     yield {**about, "messages": [system, *contents]}
 
 
@@ -305,9 +311,7 @@ def _ollama(records: Iterable[Record]) -> Iterator[Record]:
 
 
 def _ollama_call(chunks: list[Any]) -> Fields:
-    last = chunks[-1]
-    request = {"model": last.get("model") or " ", "prompt": first_of(last, "prompt", "messages")}
-    return {"request": request, "response": chunks, "time": last.get("created_at")}
+    return {**_without(chunks[-1], "message"), "response": chunks}
 
 
 OLLAMA = Envelope(

@@ -9,6 +9,7 @@ from typing import Any
 
 from affectscope.core.transcript import ASSISTANT, USER
 from affectscope.inputs.dialects import prompt_messages
+from affectscope.inputs.doubts import DOUBT, MIXED
 from affectscope.inputs.formats.envelopes import Fields, one_by_one
 from affectscope.inputs.layout import lookup
 from affectscope.inputs.records import Record, as_dict, as_dicts, first_of, name_in, scalars
@@ -155,7 +156,9 @@ def _answered(response: Fields, row: Fields) -> Fields:
         output = json.dumps(output, ensure_ascii=False)
     elif isinstance(output, str) and output.startswith("Thinking: ") and "\n\n" in output:
         # Its Anthropic provider ends the reasoning with a signature, and the others with a gap.
-        output = output.rpartition("\nSignature: ")[2].partition("\n\n")[2]
+        _, is_signed, rest = output.rpartition("\nSignature: ")
+        output = rest.partition("\n\n")[2]
+        reply[DOUBT] = MIXED if "\n\n" in output and not is_signed else None
     return reply | {"content": output}
 
 

@@ -67,6 +67,7 @@ def is_response(value: Mapping[str, Any]) -> bool:
         or any(
             as_dict(one.get("content")).get("parts") for one in as_dicts(value.get("candidates"))
         )
+        or (value.get("done") is True and isinstance(value.get("message"), dict))
         or ("stopReason" in value and "message" in as_dict(value.get("output")))
     )
 

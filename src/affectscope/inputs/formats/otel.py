@@ -39,10 +39,14 @@ def otlp_parser(sample: Mapping[str, Any], layout: Layout) -> Parser | None:
     def parse(record: Mapping[str, Any]) -> list[Call]:
         if not _is_batch(record) and lookup(record, "resourcemetrics") is None:
             raise UnusableRecordError("no resourceSpans or resourceLogs")
-        calls = [span_call(span, found, layout) for span, found in _items(record, _SPANS)]
-        return [call for call in (*calls, *_event_calls(record, layout)) if call]
+        return otlp_calls(record, layout)
 
     return parse
+
+
+def otlp_calls(batch: Mapping[str, Any], layout: Layout) -> list[Call]:
+    calls = [span_call(span, found, layout) for span, found in _items(batch, _SPANS)]
+    return [call for call in (*calls, *_event_calls(batch, layout)) if call]
 
 
 def _is_batch(record: Mapping[str, Any]) -> bool:
