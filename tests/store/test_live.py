@@ -9,7 +9,7 @@ from affectscope.core.transcript import Conversation, Turn
 from affectscope.scored import score_turns
 from affectscope.store import Filter, Privacy
 from affectscope.store.live import pack
-from tests.store.logs import texts_by_conversation
+from tests.store.logs import texts_by_conversation, traces
 
 ALL = Filter()
 
@@ -68,6 +68,12 @@ def test_a_packed_exchange_is_private_and_is_stored_once(store, rules, privacy):
     waiting = packed(privacy)
     assert "ann@" not in waiting
     assert [store.add_packed(json.loads(waiting), rules) for _ in range(2)] == [2, 0]
+
+
+@pytest.mark.parametrize("privacy", [Privacy(mask=True), Privacy(no_text=True)])
+def test_an_exchange_that_waited_obeys_stricter_flags(store, rules, privacy):
+    assert store.add_packed(json.loads(packed(Privacy())), rules, privacy) == 2
+    assert "ann@" not in traces(store)
 
 
 def test_an_exchange_that_waited_does_not_undo_a_deletion(store, rules):

@@ -302,7 +302,8 @@ class Recorder:
     def _is_done_with(self, waiting: Waiting) -> bool:
         try:
             with self._storage.using() as store:
-                store.add_packed(json.loads(waiting.path.read_bytes()), self._reader())
+                packed = json.loads(waiting.path.read_bytes())
+                store.add_packed(packed, self._reader(), self._privacy)
             self._troubles.clear()
         except FileNotFoundError:
             pass  # another server has stored it

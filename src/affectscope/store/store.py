@@ -86,9 +86,15 @@ class Store:
         piece = live.exchange_piece(turns[-1].conversation, readings, privacy)
         return self._add(piece, privacy, reader) if piece else 0
 
-    def add_packed(self, packed: Mapping[str, Any], reader: Reader | None = None) -> int:
-        """`add`, for what `live.pack` gave. Adding it twice stores it once."""
-        return self._add(live.unpack(packed), Privacy(no_text=packed["no_text"]), reader)
+    def add_packed(
+        self, packed: Mapping[str, Any], reader: Reader | None = None, privacy: Privacy = KEEP_ALL
+    ) -> int:
+        """`add`, for what `live.pack` gave. Adding it twice stores it once.
+
+        `privacy` may be stricter than it was when the exchange was packed, and hides more.
+        """
+        stricter = Privacy(mask=privacy.mask, no_text=privacy.no_text or packed["no_text"])
+        return self._add(live.unpack(packed), stricter, reader)
 
     def _add(self, piece: Piece, privacy: Privacy, reader: Reader | None) -> int:
         if reader and len(piece.readings) < len(piece.marks):
