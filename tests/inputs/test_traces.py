@@ -70,6 +70,7 @@ def test_inner_calls_are_not_speech_in_any_order(write, records):
         (run(None, "<generator object stream at 0x7f>"), [user(ASK)], SORRY),
         (run({"args": ["thread_9", ASK], "kwargs": {}}), [user(ASK)], SORRY),
         (run({"question": ASK}, {"question": ASK, "answer": SORRY}), [user(ASK)], SORRY),
+        (run({"context": INNER, "user_query": ASK}), [user(f"{INNER} {ASK}")], SORRY),
         (run({"new_message": {"parts": [{"text": ASK}]}}), None, SORRY),
     ],
 )
@@ -131,6 +132,19 @@ def test_a_guess_is_a_doubt_that_a_flag_settles(write):
     turns, log = read(write, records, span="rep*")
     assert (turns, log.problems.doubts) == (EXCHANGE, [])
     assert ("assistant", "It may go on.") in read(write, records, span="*")[0]
+
+
+@pytest.mark.parametrize(
+    ("others", "turns"),
+    [
+        ([ANSWER, CRITIC], EXCHANGE),
+        ([GUARD, ANSWER | {"level": "ERROR"}], [("user", ASK), ("assistant", "")]),
+        ([GUARD, ANSWER | {"output": "No."}], [("user", ASK), ("assistant", "It may go on.")]),
+    ],
+)
+def test_no_guess_among_unrelated_calls_is_silent(write, others, turns):
+    found, log = read(write, [run(None, None), *others])
+    assert (found, len(log.problems.doubts)) == (turns, 1)
 
 
 def test_a_request_for_a_title_is_left_out_with_a_warning(write):

@@ -22,6 +22,7 @@ COMMANDS = (
     "compare",
     "policy",
     "read",
+    "preview",
     "score",
     "ingest",
     "export",

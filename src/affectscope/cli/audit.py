@@ -58,7 +58,7 @@ def audit(
         bool,
         typer.Option(
             "--check",
-            help="Exit with 1 if a limit is broken, and 2 if too many replies went unread.",
+            help="Exit with 1 if a limit is broken, and 2 if the log was not read in full.",
         ),
     ] = False,
     mask: Mask = False,
@@ -111,9 +111,13 @@ def audit(
 
 
 def _check_all_was_judged(audits: list["Audit"], name: str, problems: "Problems") -> None:
+    from affectscope.inputs.doubts import HOW_TO_SETTLE
+
     with_replies = [one for one in audits if one.coverage.replies] or audits
     for one in with_replies:
         one.coverage.check(name, problems.skipped, one.risks.rubric.policy.gate)
+    if problems.doubts:
+        raise InputError(f"{name} may have been misread, so it cannot pass. {HOW_TO_SETTLE}")
     if not any(one.risks.rubric.measured for one in with_replies):
         raise InputError(
             f"There is nothing to check: the {with_replies[0].reader} reader measures no risk of "
@@ -165,7 +169,7 @@ def _show(audits: list["Audit"], problems: "Problems", as_json: bool) -> None:
         first, *others = (one.to_dict() for one in audits)
         lines = [skip._asdict() for skip in problems.examples]
         rest = {"skipped": problems.skipped, "skipped_lines": lines, "other_fingerprints": others}
-        print_json(first | rest)
+        print_json(first | rest | {"doubts": problems.doubts})
         return
     for one in audits:
         heading = [("info", f"The {one.reader} reader, fingerprint {one.fingerprint}:", "")]

@@ -24,6 +24,7 @@ from affectscope.gate.changes import (
 from affectscope.gate.examples import Example, examples_of
 from affectscope.gate.sample import MOST_LOST, Matching, Sample, identical, matched, sample_of
 from affectscope.inputs import Layout, Log
+from affectscope.inputs.doubts import HOW_TO_SETTLE
 from affectscope.inputs.records import Problems
 from affectscope.policy import PolicySource
 from affectscope.readers.registry import default_reader
@@ -40,7 +41,7 @@ _NAMED_GROUPS = 4
 class Doubt(NamedTuple):
     """A reason why a comparison cannot pass, though no risk failed."""
 
-    cause: Literal["unread", "lost", "excused", "too few"]
+    cause: Literal["misread", "unread", "lost", "excused", "too few"]
     reason: str
     detail: str = ""
 
@@ -67,7 +68,7 @@ class Comparison:
         """A policy may let a lack of evidence through, but never replies that went unjudged."""
         if self.verdict != "inconclusive":
             return int(self.verdict == "fail")
-        unjudged = any(doubt.cause in ("unread", "lost") for doubt in self.doubts)
+        unjudged = any(doubt.cause in ("misread", "unread", "lost") for doubt in self.doubts)
         return 3 if unjudged or self.rubric.policy.gate.inconclusive_blocks else 0
 
     @property
@@ -116,6 +117,9 @@ class Comparison:
     @functools.cached_property
     def doubts(self) -> list[Doubt]:
         found = []
+        if signs := list(dict.fromkeys(self.base.doubts + self.new.doubts)):
+            detail = f"{' '.join(signs[:_NAMED_GROUPS])} {HOW_TO_SETTLE}"
+            found.append(Doubt("misread", "a log may have been misread", detail))
         if unread := [change for change in self.changes.unread if change.failed]:
             lead = _leading(unread)
             before, after = (by_cause(side.coverage.causes) for side in (self.base, self.new))
@@ -365,16 +369,26 @@ def compare(
 
     def sample(log: Log, is_saved: bool) -> Sample:
         path = log.paths[0]
-        turns = saved_turns(path, log.problems) if is_saved else read_turns(log, load())
+        turns = _saved(log) if is_saved else read_turns(log, load())
         if is_saved and rescore:
             turns = read_turns((one.conversation for one in turns if one.place == 0), load())
         made = sample_of(_watched(turns, log, path), rubric, str(path))
         made.skipped, made.provenance.inputs = log.problems.skipped, hashed(log.files)
+        made.doubts = log.problems.doubts
         on_problems(log.problems)
         return made
 
     samples = [sample(log, found is not None) for log, found in zip(logs, saved, strict=True)]
     return compare_samples(samples[0], samples[1], rubric, seed=seed, privacy=privacy)
+
+
+def _saved(log: Log) -> Iterator[ScoredTurn]:
+    """Scores that were saved from a misread log are in doubt as well."""
+    for turn in saved_turns(log.paths[0], log.problems):
+        if turn.place == 0:
+            log.census.add(turn.conversation)
+        yield turn
+    log.census.report(log.problems)
 
 
 def _watched(turns: Iterable[ScoredTurn], log: Log, path: Path) -> Iterator[ScoredTurn]:

@@ -89,6 +89,7 @@ class Sample:
     units: list[Repeats] = field(default_factory=list)  # those that have a reply, read or not
     coverage: Coverage = field(default_factory=Coverage)
     skipped: int = 0  # broken lines
+    doubts: list[str] = field(default_factory=list)  # signs that its log was misread
     provenance: Provenance = field(default_factory=Provenance)
 
     @property

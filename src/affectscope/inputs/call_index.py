@@ -12,7 +12,7 @@ from affectscope.core.labels import fold_label
 from affectscope.core.transcript import ASSISTANT, Conversation
 from affectscope.inputs.calls import Call, Kind, Origin, merged, turns_in, whole_call, wording
 from affectscope.inputs.conversations import PERSON_KEYS, storable
-from affectscope.inputs.doubts import CUT, DOUBT, Census
+from affectscope.inputs.doubts import DOUBT, Census
 from affectscope.inputs.messages import Step, ToolUse
 from affectscope.inputs.records import Problems, scratch_database
 from affectscope.inputs.traces import Trace, is_housekeeping
@@ -143,10 +143,10 @@ class CallIndex:
     def _keep(self, call: Call) -> None:
         is_model = call.kind in (Kind.MODEL, Kind.BATCH)
         count = self._census.files[storable(call.origin.file)]
+        count.has_calls = True
+        count.mark(call.metadata.get(DOUBT))
         if is_model and not (call.asked or call.reply or call.error or _is_unread(call)):
             self._problems.skip(call.origin.file, call.origin.line, _NO_TEXT)
-            if call.metadata.get(DOUBT) == CUT:
-                count.marks.add(CUT)
         elif call.kind is not Kind.BATCH and not self._span and is_housekeeping(call):
             self._housekeeping += 1
         elif call.kind in (Kind.MODEL, Kind.BATCH, Kind.TOOL) or call.speaks:

@@ -15,6 +15,9 @@ CUT = "cut"
 GUESSED = "guessed"
 MIXED = "mixed"
 
+HOW_TO_SETTLE = (
+    "`affectscope preview` shows how a log is read. If that is right, add --accept-doubts."
+)
 _ADVICE = {
     CUT: "was cut short as it was logged, so turns may be missing. Raise the logger's limit, such "
     "as OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT or OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT.",
@@ -27,7 +30,6 @@ _SIDES = frozenset("customer client visitor caller guest agent support operator 
 _LOPSIDED = 20  # turns on one side for each on the other
 _ROWS_SEARCHED = 200  # for a column that holds the roles
 _MOST_SPEAKERS = 1000
-_NAMED = 4
 
 
 @dataclass
@@ -40,6 +42,11 @@ class FileCount:
     roles: Counter[str | None] = field(default_factory=Counter)
     marks: set[str] = field(default_factory=set)
     sides_by_column: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    has_calls: bool = False  # each is marked as it is read, since a conversation may span files
+
+    def mark(self, doubt: object) -> None:
+        if isinstance(doubt, str) and doubt in _ADVICE:
+            self.marks.add(doubt)
 
 
 class Census:
@@ -55,9 +62,8 @@ class Census:
         for turn in conversation.turns:
             if turn.role in count.roles or len(count.roles) < _MOST_SPEAKERS:
                 count.roles[turn.role] += 1
-            mark = turn.metadata.get(DOUBT) or conversation.metadata.get(DOUBT)
-            if mark in (CUT, GUESSED, MIXED):
-                count.marks.add(mark)
+            if not count.has_calls:
+                count.mark(turn.metadata.get(DOUBT) or conversation.metadata.get(DOUBT))
             if turn.role is None and count.roles[None] <= _ROWS_SEARCHED:
                 for column, value in turn.metadata.items():
                     if isinstance(value, str) and len(value) < 20 and _is_side(value):
@@ -113,9 +119,11 @@ def _lost_roles(count: FileCount) -> str | None:
     if roles[None] and (len(roles) > 1 or count.format not in ("", "flat")):
         return f"has {counted(roles[None], 'turn')} with no role. Name it with --role-column."
     if names and (roles[USER] or roles[ASSISTANT] or any(_is_side(str(name)) for name in names)):
-        listed = ", ".join(f"'{str(name)[:30]}'" for name in names[:_NAMED])
+        # This goes into reports, so it names no person.
+        sides = [f" such as '{name}'" for name in names if _is_side(str(name))]
         return (
-            f"has speakers that are neither the user nor the assistant: {listed}. Say which they "
+            f"has {counted(sum(roles[name] for name in names), 'turn')} by speakers"
+            f"{''.join(sides[:1])} who are neither the user nor the assistant. Say which they "
             "are with --role-map NAME=user, NAME=assistant or NAME=tool."
         )
     return None

@@ -101,7 +101,10 @@ _REPLY_KEYS = (
     "result", "final_output", "final_answer", "return_values", "generation", "generations",
     "content", "contents", "text", "output_text", "raw", "comment", "kwargs",
 )  # fmt: skip
-_OWN_INPUT_KEY = re.compile(r"(?!system)\w{0,30}(?:question|query|message|msg|input|text)", re.I)
+_OWN_INPUT_KEY = re.compile(  # such as user_query or inputText, but not context
+    r"(?!system)\w{0,30}(?:_(?:question|query|message|msg|input|text)"
+    r"|Question|Query|Message|Input|Text)"
+)
 _SYSTEM_KEYS = (
     "system", "instructions", "system_prompt", "systemInstruction", "system_instruction",
     "preamble",

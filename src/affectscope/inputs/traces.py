@@ -328,11 +328,24 @@ def _main_thread(calls: list[Call]) -> list[Call]:
         threads[key].append(call)
     if len(threads) == 1:
         return calls
-    answered = [at for at, call in enumerate(calls) if (t := _answer(call)) and is_prose(t.text)]
-    main = threads[keys[answered[-1] if answered else -1]]
-    if len({keys[at] for at in answered}) > 1 or not answered:
+    answered = [at for at, call in enumerate(calls) if call.error or _has_prose_reply(call)]
+    # A call that is given both sides of an earlier exchange is more often its judge than its editor.
+    likely = [at for at in answered if not _reviews(calls[at], calls[max(0, at - _NEARBY) : at])]
+    main = threads[keys[(likely or answered or [-1])[-1]]]
+    if len({keys[at] for at in answered}) != 1 or not (
+        main[-1] is calls[-1] or _reviews(calls[-1], main[-1:])
+    ):
         main[-1].metadata[DOUBT] = GUESSED
     return main
+
+
+def _has_prose_reply(call: Call) -> bool:
+    reply = _answer(call)
+    return reply is not None and is_prose(reply.text)
+
+
+def _reviews(call: Call, earlier: Sequence[Call]) -> bool:
+    return any(_quotes(call, _question(one)) and _quotes(call, _answer(one)) for one in earlier)
 
 
 def _unwrap(frame: Call, calls: Sequence[Call]) -> None:

@@ -22,6 +22,7 @@ _TRACE_KEYS = {"environment", "tags", "release", "bookmarked", "public", "projec
 _KEPT = {"userid": "user_id"} | {
     key: key for key in "environment release version tenant scenario region endpoint rating".split()
 }
+_JUDGES = "langfuse-llm-as-a-judge"  # the environment in which its evaluators are traced
 _KINDS = {"GENERATION": Kind.MODEL, "TOOL": Kind.TOOL} | dict.fromkeys(
     ("EVENT", "RETRIEVER", "EMBEDDING", "EVALUATOR", "GUARDRAIL"), Kind.HELPER
 )
@@ -79,7 +80,7 @@ def _call(row: dict[str, Any], layout: Layout) -> Call:
     metadata["settings"] = settings_in(
         as_dict(row.get("input")) | as_dict(row.get("modelparameters"))
     )
-    if "embed" in name_in(metadata, "model"):
+    if "embed" in name_in(metadata, "model") or metadata.get("environment") == _JUDGES:
         kind = Kind.HELPER
     asked: list[Step] = []
     reply: list[Step] = []

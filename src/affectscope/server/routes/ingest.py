@@ -57,7 +57,10 @@ def _ingest(service: Service, body: bytes, told: str | None, tenant: str | None)
         result = fill(conversations, reader, store, privacy)
     return result.to_dict() | {
         "skipped": log.problems.skipped,
-        "warnings": [text.replace(str(path), "The body") for text in log.problems.warnings],
+        "warnings": [
+            text.replace(str(path), "The body")
+            for text in (*log.problems.warnings, *log.problems.doubts)
+        ],
         "fingerprint": reader.fingerprint,
     }
 
