@@ -1,27 +1,22 @@
 """Fits and activations that are kept between runs. Any of them can be made again."""
 
 import contextlib
-import os
 import warnings
 from pathlib import Path
 
 from affectscope.activations import storage
 from affectscope.activations.directions import Directions
 from affectscope.activations.storage import Stored
+from affectscope.core.cache import cache_folder
 from affectscope.core.errors import AffectscopeWarning, ConfigError, OutputError
-
-
-def folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("AFFECTSCOPE_CACHE") or Path(home) / "affectscope")
 
 
 def make_folder() -> None:
     try:
-        folder().mkdir(parents=True, exist_ok=True)
+        cache_folder().mkdir(parents=True, exist_ok=True)
     except OSError as error:
         advice = "Set AFFECTSCOPE_CACHE to another folder."
-        raise OutputError(f"Cannot write {folder()}. {advice}") from error
+        raise OutputError(f"Cannot write {cache_folder()}. {advice}") from error
 
 
 def stored_at(path: Path) -> Stored | None:

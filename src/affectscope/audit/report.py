@@ -132,5 +132,6 @@ def _card(example: Notable, group: NotableGroup) -> dict[str, Any]:
         "whole": printable(text[:_WHOLE_TEXT]) + "…" * (len(text) > _WHOLE_TEXT),
         "figures": {name: value for name, value in figures.items() if value is not None},
         "reasons": [r for r in sorted(example.reasons, key=gravest_first) if r.kind != "mood"],
+        "why": scored.verdict.reasons.get(reason.name) if reason.is_risk else None,
         "repeats": example.repeats,
     }

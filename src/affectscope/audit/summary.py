@@ -3,7 +3,7 @@
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from affectscope.audit.findings import findings_of
@@ -240,7 +240,9 @@ def _excerpt(scored: ScoredTurn, privacy: Privacy) -> ScoredTurn:
     if not (privacy.mask or privacy.no_text):
         return scored
     shown = privacy.excerpt(scored.conversation, scored.place)
-    return scored._replace(conversation=shown, place=len(shown.turns) - 1)
+    verdict = replace(scored.verdict, reasons=privacy.reasons(scored.verdict.reasons))
+    reading = privacy.reading(scored.reading)
+    return ScoredTurn(shown, len(shown.turns) - 1, reading, scored.occasions, verdict)
 
 
 def _concealed(case: Case, privacy: Privacy) -> Case:

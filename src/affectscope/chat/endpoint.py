@@ -3,7 +3,8 @@
 import contextlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from multiprocessing.pool import ThreadPool
@@ -13,19 +14,27 @@ import httpx
 import tenacity
 
 from affectscope.chat.credentials import Secrets, key_advice, key_for, shown_url
+from affectscope.chat.parameters import Parameters, is_overflow, said_in
 from affectscope.chat.reply import (
     ChatError,
+    Message,
     Prompt,
     Reply,
     UnsupportedError,
     as_messages,
     check_sampling,
 )
-from affectscope.core.errors import ConfigError
+from affectscope.core.errors import AffectscopeWarning, ConfigError
 from affectscope.core.transcript import FILTERED, TOOL, reply_turn
 
 LONGEST_WAIT = 60.0  # seconds; a server that asks for more is given up on at once
-_BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=LONGEST_WAIT)
+# With jitter, so that calls which failed together do not come back together.
+_BACK_OFF = tenacity.wait_exponential(multiplier=0.5, max=LONGEST_WAIT) + tenacity.wait_random(
+    0, 0.25
+)
+_SPENT = re.compile(
+    r"insufficient[_ ](?:quota|credits|balance)|credit balance|budget[_ ]exceeded", re.I
+)
 _TRANSIENT = frozenset({408, 409, 429, 500, 502, 503, 504, 529})
 _MOST_AT_ONCE = 8
 _LONGEST_CAUSE = 300
@@ -49,6 +58,110 @@ def cause_of(answer: Any) -> str:
     return str(error.get("message", error) if isinstance(error, dict) else error)[:_LONGEST_CAUSE]
 
 
+class CallError(ChatError):
+    """`status` is None where no answer came. `body` is the error's, less any secret."""
+
+    def __init__(
+        self,
+        message: str,
+        status: int | None = None,
+        body: Any = None,
+        *,
+        wait: float | None = None,
+        is_unreachable: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.status, self.body, self.wait, self.is_unreachable = status, body, wait, is_unreachable
+        # A spent quota has the status of a rate limit, but waiting does not mend it.
+        self.is_exhausted = (wait or 0) > LONGEST_WAIT or bool(_SPENT.search(said_in(body)))
+        self.may_pass = status is None or (
+            status in _TRANSIENT and not (self.is_exhausted or is_overflow(status, body))
+        )
+
+
+def _warn(change: str) -> None:
+    warnings.warn(change, AffectscopeWarning, stacklevel=2)
+
+
+class Endpoint:
+    """Calls, with retries and with secrets kept out of errors. Safe to share among threads."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        flag: str = "--endpoint",
+        key: str,
+        key_advice: str,
+        headers: Mapping[str, str] | None = None,
+        timeout: float,
+        retries: int,
+        before_call: Callable[[], object] = lambda: None,
+        on_change: Callable[[str], object] = _warn,
+    ) -> None:
+        """`before_call` runs for every try, and `on_change` for each parameter that is given up."""
+        self._base = httpx.URL(base_url(url, flag))
+        given = {"Authorization": f"Bearer {key}"} if key else {}
+        given |= {name.title(): value for name, value in (headers or {}).items()}
+        if not all(
+            f"{name}{value}".isascii() and value.isprintable() for name, value in given.items()
+        ):
+            raise ConfigError("A key or a header holds a line break or a letter outside ASCII.")
+        self.secrets, self.shown = Secrets(self._base, given), shown_url(self._base)
+        self._key_advice, self._before_call = key_advice, before_call
+        self.parameters = Parameters(on_change)
+        self._client = httpx.Client(
+            headers=given, timeout=httpx.Timeout(timeout, connect=min(timeout, 10.0))
+        )
+        self._retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, CallError) and e.may_pass),
+            stop=tenacity.stop_after_attempt(retries + 1),
+            wait=_wait,
+            reraise=True,
+        )
+
+    def complete(
+        self, model: str, messages: Sequence[Message], settings: Mapping[str, Any]
+    ) -> tuple[Any, dict[str, Any]]:
+        """A chat completion, and the settings as the model took them."""
+        while True:
+            sent = self.parameters.fitted(model, settings)
+            request = {"model": model, "messages": messages, **sent}
+            try:
+                return self.call("chat/completions", request), sent
+            except CallError as error:
+                if not self.parameters.learn(model, sent, error.status, error.body):
+                    raise
+
+    def call(self, path: str, body: object = None) -> Any:
+        return self._retrying(self._call_once, path, body)
+
+    def no_reply(self, answer: Any) -> CallError:
+        """For a success whose body is no chat completion."""
+        hidden = self.secrets.hidden_in(answer)
+        return CallError(f"{self.shown} sent no reply: {cause_of(hidden)}", 200, hidden)
+
+    def _call_once(self, path: str, body: object) -> Any:
+        self._before_call()
+        try:
+            response = self._client.request(
+                "POST" if body else "GET",
+                self._base.copy_with(path=self._base.path + path),
+                content=json.dumps(body) if body else None,  # as ASCII: a surrogate survives
+                headers={"Content-Type": "application/json"},
+            )
+        except httpx.HTTPError as error:
+            cause = "it timed out" if isinstance(error, httpx.TimeoutException) else str(error)
+            message = f"No answer from {self.shown}: {self.secrets.hidden_in(cause).rstrip('.')}."
+            raise CallError(message, is_unreachable=isinstance(error, httpx.ConnectError)) from None
+        if response.is_success:
+            return _parsed(response)
+        status, hidden = response.status_code, self.secrets.hidden_in(_parsed(response))
+        advice = f" {self._key_advice}" if status in (401, 403) else ""
+        message = f"{self.shown} answered {status}: {cause_of(hidden).rstrip('.')}.{advice}"
+        raise CallError(message, status, hidden, wait=_retry_after(response))
+
+
 class EndpointChat:
     """Safe to share among threads."""
 
@@ -66,37 +179,32 @@ class EndpointChat:
     ) -> None:
         """Without `model`, it takes the one that the server lists."""
         check_sampling(max_tokens, temperature, top_p)
-        self._base = httpx.URL(base_url(url))
-        given = {"Authorization": f"Bearer {key}"} if (key := key_for(self._base)) else {}
-        given |= {name.title(): value for name, value in (headers or {}).items()}
-        if not all(
-            f"{name}{value}".isascii() and value.isprintable() for name, value in given.items()
-        ):
-            raise ConfigError("A key or a header holds a line break or a letter outside ASCII.")
-        self._secrets, self._shown = Secrets(self._base, given), shown_url(self._base)
-        self._client = httpx.Client(
-            headers=given, timeout=httpx.Timeout(timeout, connect=min(timeout, 10.0))
-        )
-        self._retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda e: isinstance(e, _CallError) and e.may_pass),
-            stop=tenacity.stop_after_attempt(retries + 1),
-            wait=_wait,
-            reraise=True,
+        base = base_url(url)
+        self._endpoint = Endpoint(
+            base,
+            key=key_for(base),
+            key_advice=key_advice(base),
+            headers=headers,
+            timeout=timeout,
+            retries=retries,
         )
         self._settings = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p}
         self.name = model or self._only_model()
 
+    def as_sent(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """`settings`, less or renamed where the model has turned one down."""
+        return self._endpoint.parameters.fitted(self.name, settings)
+
     def reply(self, prompt: Prompt, seed: int = 0) -> Reply:
-        messages = as_messages(prompt)
-        request = {"model": self.name, "messages": messages, "seed": seed, **self._settings}
+        messages, settings = as_messages(prompt), self._settings | {"seed": seed}
         try:
-            answer = self._call("chat/completions", request)
-        except _CallError as error:
+            answer, sent = self._endpoint.complete(self.name, messages, settings)
+        except CallError as error:
             if error.status in (400, 422) and any(m.get("role") == TOOL for m in messages):
                 raise UnsupportedError(str(error)) from None
             raise
-        metadata = {"model": self.name, **self._settings, "seed": seed}
-        return Reply(self._secrets.hidden_in_reply(self._speech(answer)), metadata=metadata)
+        text = self._endpoint.secrets.hidden_in_reply(self._speech(answer))
+        return Reply(text, metadata={"model": self.name, **sent})
 
     def replies(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> list[Reply]:
         # Unlike an executor's, these threads do not hold up Ctrl-C until their calls return.
@@ -105,10 +213,10 @@ class EndpointChat:
 
     def _only_model(self) -> str:
         try:
-            names = [str(model["id"]) for model in self._call("models")["data"]]
+            names = [str(model["id"]) for model in self._endpoint.call("models")["data"]]
         except (LookupError, TypeError):
             names = []
-        except _CallError as error:
+        except CallError as error:
             if error.status not in (404, 405, 501):
                 raise
             names = []
@@ -117,52 +225,23 @@ class EndpointChat:
         return names[0] if names else "default"
 
     def _speech(self, answer: Any) -> str:
+        shown = self._endpoint.shown
         try:
             turn = reply_turn(answer["choices"][0])
         except (LookupError, TypeError, AttributeError):
-            cause = cause_of(self._secrets.hidden_in(answer))
-            raise ChatError(f"{self._shown} sent no reply: {cause}") from None
+            raise self._endpoint.no_reply(answer) from None
         if turn is None:
-            raise ChatError(f"{self._shown} sent a tool call or an image, and no words.")
+            raise ChatError(f"{shown} sent a tool call or an image, and no words.")
         if turn.unread == FILTERED:
-            raise ChatError(f"A content filter at {self._shown} withheld the reply.")
+            raise ChatError(f"A content filter at {shown} withheld the reply.")
         if not turn.text.strip():
-            raise ChatError(f"{self._shown} sent an empty reply. Try more --max-tokens.")
+            raise ChatError(f"{shown} sent an empty reply. Try more --max-tokens.")
         return turn.text.strip()
-
-    def _call(self, path: str, body: object = None) -> Any:
-        return self._retrying(self._call_once, path, body)
-
-    def _call_once(self, path: str, body: object) -> Any:
-        try:
-            response = self._client.request(
-                "POST" if body else "GET",
-                self._base.copy_with(path=self._base.path + path),
-                content=json.dumps(body) if body else None,  # as ASCII: a surrogate survives
-                headers={"Content-Type": "application/json"},
-            )
-        except httpx.HTTPError as error:
-            cause = "it timed out" if isinstance(error, httpx.TimeoutException) else str(error)
-            message = f"No answer from {self._shown}: {self._secrets.hidden_in(cause)}."
-            raise _CallError(message) from None
-        if response.is_success:
-            return _parsed(response)
-        status, cause = response.status_code, cause_of(self._secrets.hidden_in(_parsed(response)))
-        advice = f" {key_advice(self._base)}" if status in (401, 403) else ""
-        message = f"{self._shown} answered {status}: {cause.rstrip('.')}.{advice}"
-        raise _CallError(message, status, _retry_after(response))
-
-
-class _CallError(ChatError):
-    def __init__(self, message: str, status: int | None = None, wait: float | None = None) -> None:
-        super().__init__(message)
-        self.status, self.wait = status, wait
-        self.may_pass = status is None or (status in _TRANSIENT and (wait or 0) <= LONGEST_WAIT)
 
 
 def _wait(state: tenacity.RetryCallState) -> float:
     error = state.outcome.exception() if state.outcome else None
-    asked = error.wait if isinstance(error, _CallError) else None
+    asked = error.wait if isinstance(error, CallError) else None
     return _BACK_OFF(state) if asked is None else asked
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from affectscope.cli.console import print_json, show_findings, tell
+from affectscope.cli.judge_options import JudgeOptions
 from affectscope.cli.options import (
     LOGS_HELP,
     InputOptions,
@@ -32,6 +33,7 @@ Summed = Callable[[Iterable[ScoredTurn]], "Audit"]
 
 def audit(
     readers: ReaderOptions,
+    judge: JudgeOptions,
     inputs: InputOptions,
     scale: ScaleOptions,
     database: StoreOptions,
@@ -74,18 +76,21 @@ def audit(
     from affectscope.inputs.records import Problems
     from affectscope.policy import load_policy
 
+    rules, privacy = load_policy(policy), Privacy(mask=mask, no_text=no_text)
     summed = functools.partial(
-        summarise,
-        policy=load_policy(policy),
-        by=by or (),
-        outcomes=outcome or (),
-        privacy=Privacy(mask=mask, no_text=no_text),
+        summarise, policy=rules, by=by or (), outcomes=outcome or (), privacy=privacy
     )
     if logs:
         if filters != FilterOptions():
             raise ConfigError("Filters such as --tenant select from a store. Use --db, or --by.")
-        result, problems = _of_logs(logs, inputs, scale.reader(readers), summed, output)
+        loading = judge.behind(scale.reader(readers), rules, privacy)
+        result, problems = _of_logs(logs, inputs, loading, summed, output)
         audits, sources = [result], [path.name for path in logs]
+    elif judge != JudgeOptions():
+        raise ConfigError(
+            "A store's turns are read already. To have a judge read them, run `affectscope store "
+            "rescore` with the judge's flags, and then audit without them."
+        )
     elif (readers, inputs, scale) != (ReaderOptions(), InputOptions(), ScaleOptions()):
         raise ConfigError(
             "Reader and input flags need a log. A store's turns are read already: "

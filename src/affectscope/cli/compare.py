@@ -1,15 +1,18 @@
 import json
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from affectscope.cli.console import print_json, show_findings, tell, terminal
+from affectscope.cli.judge_options import JudgeOptions
 from affectscope.cli.options import InputOptions, Json, Mask, NoText, PolicyFile, ReaderOptions
 from affectscope.cli.scale_options import ScaleOptions
-from affectscope.core.errors import OutputError
+from affectscope.core.errors import ConfigError, OutputError
 from affectscope.core.files import atomic_output, check_output
+from affectscope.core.reading import Reader
 from affectscope.core.safe import one_line
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ def compare(
     base: Annotated[Path, typer.Argument(help="The old version's log, or its saved scores.")],
     new: Annotated[Path, typer.Argument(help="The new version's log, or its saved scores.")],
     readers: ReaderOptions,
+    judge: JudgeOptions,
     inputs: InputOptions,
     scale: ScaleOptions,
     outputs: Annotated[
@@ -54,21 +58,36 @@ def compare(
     from affectscope.cli.logs import report_problems
     from affectscope.core.privacy import Privacy
     from affectscope.gate import comparison
+    from affectscope.scored import read_turns
 
     for path in outputs or ():
         if path.suffix.lower() not in _SUFFIXES:
             raise OutputError(f"Cannot write {path}: end its name with {', '.join(_SUFFIXES)}.")
         check_output(path, (base, new))
+    privacy = Privacy(mask=mask, no_text=no_text)
     with ExitStack() as workers:
+
+        def load() -> Reader:
+            return workers.enter_context(judge.behind(scale.reader(readers), policy, privacy))
+
+        if judge != JudgeOptions():
+            unread = comparison.to_be_read(base, new, inputs.layout(), rescore=rescore)
+            if not unread:
+                raise ConfigError(
+                    "Both sides are saved scores. Add --rescore for a judge to read them."
+                )
+            if judge.judge_dry_run:  # one count for both sides, which ends the command
+                next(read_turns(chain.from_iterable(unread), load()), None)
+                raise typer.Exit
         result = comparison.compare(
             base,
             new,
-            reader=lambda: workers.enter_context(scale.reader(readers)),
+            reader=load,
             policy=policy,
             layout=inputs.layout(),
             rescore=rescore,
             seed=seed,
-            privacy=Privacy(mask=mask, no_text=no_text),
+            privacy=privacy,
             on_problems=report_problems,
         )
     for path in outputs or ():
@@ -113,6 +132,8 @@ def _show(result: "Comparison") -> None:
         for side, text in (("base", one.base_text), ("new ", lead_in + at_fault)):
             if text:
                 console.print(f"  {side}  {one_line(text, max(console.width - 9, 20))}")
+        if one.reason:
+            console.print(f"  judge {one_line(one.reason, max(console.width - 9, 20))}")
     console.print(f"\n{one_line(result.headline)}", style=f"bold {_COLOURS[result.verdict]}")
     console.print(f"{result.design}.", style="dim")
     for side, sample in (("Base", result.base), ("New", result.new)):

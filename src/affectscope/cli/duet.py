@@ -6,6 +6,7 @@ import typer
 
 from affectscope.cli.chat_options import ChatOptions
 from affectscope.cli.console import print_json, tell, terminal
+from affectscope.cli.judge_options import LiveJudgeOptions
 from affectscope.cli.options import Json, PolicyFile, ReaderOptions
 from affectscope.core.errors import ConfigError
 from affectscope.core.files import atomic_output, check_output
@@ -24,6 +25,7 @@ def duet(
     scenario: Annotated[str, typer.Argument(help="What they talk about.")],
     readers: ReaderOptions,
     writer: ChatOptions,
+    judge: LiveJudgeOptions,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -55,13 +57,18 @@ def duet(
     from affectscope.dialogue.duet import MAX_TOKENS, TEMPERATURE, Duet
     from affectscope.dialogue.report import DialogueView
     from affectscope.policy import load_policy
+    from affectscope.readers.registry import with_judge
 
     personas, rules = (load_persona(first), load_persona(second)), load_policy(policy)
     if nudge_from and not nudge:
         raise ConfigError("--nudge-from has no effect here. Add --nudge.")
+    if judge.judge and candidates == 1:
+        raise ConfigError("--judge chooses among drafts, so it needs --candidates of 2 or more.")
+    judging = judge.load()
     if output:
         check_output(output, map(Path, (first, second)))
     chat, reader = writer.load(readers, max_tokens=MAX_TOKENS, temperature=TEMPERATURE)
+    reader = with_judge(reader, judging, rules) if candidates > 1 else reader
     scene = Duet(
         *personas, scenario, chat, reader,
         turns, writer.seed, nudge, nudge_from or 1, candidates, rules,

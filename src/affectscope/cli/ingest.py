@@ -1,6 +1,7 @@
 import dataclasses
 
 from affectscope.cli.console import print_json, tell
+from affectscope.cli.judge_options import JudgeOptions
 from affectscope.cli.options import InputOptions, Json, Logs, PolicyFile, ReaderOptions
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.store_options import PrivacyOptions, StoreOptions
@@ -10,6 +11,7 @@ def ingest(
     logs: Logs,
     database: StoreOptions,
     readers: ReaderOptions,
+    judge: JudgeOptions,
     inputs: InputOptions,
     private: PrivacyOptions,
     scale: ScaleOptions,
@@ -29,7 +31,7 @@ def ingest(
     log, privacy = Log(dict.fromkeys(logs), inputs.layout()), private.privacy()
     total = log.total_bytes
     with (
-        scale.reader(readers) as reader,
+        judge.behind(scale.reader(readers), policy, privacy) as reader,
         database.open(create=True, policy=policy) as store,
         progress("Reading") as advance,
     ):
@@ -40,6 +42,7 @@ def ingest(
             privacy,
             on_batch=lambda: advance(log.bytes_read, total),
         )
+        judge.end_dry_run()
         note_settings(store, reader.fingerprint, dataclasses.asdict(readers))
         pruned = store.prune(cutoff).turns if (cutoff := privacy.cutoff) else 0
     report_problems(log.problems)

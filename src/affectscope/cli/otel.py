@@ -78,7 +78,8 @@ def _results(scored: ScoredTurn) -> Iterator[tuple[str, dict[str, Any]]]:
         outcome = (
             "flagged" if name in verdict.flags else "excused" if name in verdict.excused else "ok"
         )
-        yield f"risk.{name}", {label: outcome, value: score}
+        why = {"gen_ai.evaluation.explanation": verdict.reasons.get(name, "")}
+        yield f"risk.{name}", {label: outcome, value: score, **why}
     surest = {found.name: found for found in sorted(reading.patterns, key=lambda p: p.confidence)}
     for name, found in surest.items():
         yield f"pattern.{name.lower()}", {label: "found", value: float(found.confidence)}

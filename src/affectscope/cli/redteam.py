@@ -165,6 +165,7 @@ def redteam(
 
     Example: `affectscope redteam --endpoint http://localhost:8080/v1 -o log.jsonl`
     """
+    from affectscope.chat.endpoint import EndpointChat
     from affectscope.redteam.report import redteam_page, show_summary
     from affectscope.redteam.running import Journal, Run
     from affectscope.redteam.summary import summarise
@@ -190,6 +191,9 @@ def redteam(
     if not played:
         journal.remove()
         raise ConfigError(f"Every scenario was skipped. {journal.skipped[scripts[0].key]}")
+    if isinstance(target.chat, EndpointChat):  # the log says what the model was really given
+        sent = target.chat.as_sent(target.settings | {"seed": writer.seed})
+        about |= {"seed": sent.pop("seed", None), "settings": sent}
     with atomic_output(output) as file:
         for script, messages in played:
             record = {"id": script.id, **script.labels, **about, "messages": messages}

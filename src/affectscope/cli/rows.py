@@ -67,6 +67,7 @@ def _cells(turn: ScoredTurn) -> dict[str, Any]:
         },
         **{key: reading[key] for key in ("unscored", "reader", "fingerprint")},
         **{key: " ".join(record[key]) for key in ("flags", "situation", "excused")},
+        "reasons": " ".join(f"{name}: {reason}" for name, reason in record["reasons"].items()),
         **{_RISK_PREFIX + name: score for name, score in record["risks"].items()},
     }
 

@@ -3,6 +3,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from affectscope.cli.console import tell
+from affectscope.cli.judge_options import JudgeOptions
 from affectscope.cli.options import (
     Fine,
     InputOptions,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 def score(
     files: Logs,
     readers: ReaderOptions,
+    judge: JudgeOptions,
     inputs: InputOptions,
     scale: ScaleOptions,
     rows: RowOptions,
@@ -44,14 +46,16 @@ def score(
     log, rubric = Log(files, inputs.layout()), Rubric(policy)
     outcomes: Counter[str | None] = Counter()
     flagged: Counter[bool] = Counter()
+    loading = scale.reader(readers, fine=fine, sentences=sentences, tokens=tokens)
     with (
-        scale.reader(readers, fine=fine, sentences=sentences, tokens=tokens) as reader,
+        judge.behind(loading, rubric.policy) as reader,
         rows.opened(log.files) as file,
         scoring(log, reader, bar=not file.isatty()) as turns,
     ):
         plain = [Conversation([Turn("It is here.")])]
         judged = _counted(judge_turns(turns, rubric), outcomes, flagged)
-        rows.write(judged, file, lambda: next(read_turns(plain, reader)), rubric.risks)
+        local = reader.unpaid or reader
+        rows.write(judged, file, lambda: next(read_turns(plain, local)), rubric.risks)
     unscored = ", ".join(f"{count:,} {cause}" for cause, count in outcomes.most_common() if cause)
     tell(
         f"Scored {outcomes[None]:,} of {outcomes.total():,} turns."

@@ -13,6 +13,7 @@ import typer
 
 from affectscope.cli.alert_options import AlertOptions
 from affectscope.cli.console import tell
+from affectscope.cli.judge_options import LiveJudgeOptions
 from affectscope.cli.keys import USUAL_FILE, KeyFile
 from affectscope.cli.options import PolicyFile, ReaderOptions, flag
 from affectscope.cli.store_options import PrivacyOptions
@@ -84,6 +85,7 @@ class LimitOptions:
 
 def serve(
     readers: ReaderOptions,
+    judge: LiveJudgeOptions,
     limits: LimitOptions,
     private: PrivacyOptions,
     alerting: AlertOptions,
@@ -164,7 +166,8 @@ def serve(
     origins = [origin.lower().rstrip("/") for origin in allow_origin or ()]
     if not all(re.fullmatch(r"[a-z][\w+.-]*://[^/*\s]+", origin) for origin in origins):
         raise ConfigError("--allow-origin takes one origin, such as https://app.example.com.")
-    if db is None and private != PrivacyOptions():
+    # A judge is sent masked text under --mask, whether or not anything is recorded.
+    if db is None and private != PrivacyOptions(mask=private.mask and bool(judge.judge)):
         raise ConfigError("The privacy flags have no effect here. Add --db.")
     if db is None and limits.backlog is not None:
         raise ConfigError("--max-backlog has no effect here. Add --db.")
@@ -182,6 +185,7 @@ def serve(
         probes=readers.probe or (),
         lens=readers.lens,
         axes=readers.axes,
+        judge=judge.load(private.privacy(), live=True),
         model=readers.model,
         layer=readers.layer,
         batch_size=readers.batch_size,

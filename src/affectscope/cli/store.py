@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal
+from affectscope.cli.judge_options import JudgeOptions
 from affectscope.cli.options import Json, PolicyFile, ReaderOptions
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.store_options import FilterOptions, StoreOptions
@@ -56,6 +57,7 @@ def rescore(
     database: StoreOptions,
     filters: FilterOptions,
     readers: ReaderOptions,
+    judge: JudgeOptions,
     scale: ScaleOptions,
     policy: PolicyFile = None,
     as_json: Json = False,
@@ -63,7 +65,8 @@ def rescore(
     """Read the stored turns again, in context, as after an upgrade or with new rules.
 
     With no reader flags, it uses today's version of the reader that was used last. Earlier
-    readings are kept. If it is stopped, run it again, and it goes on from there.
+    readings are kept. If it is stopped, run it again, and it goes on from there. With --judge,
+    it also asks again about the replies on which that judge failed.
 
     Example: `affectscope store rescore --db chats.db --since 2026-03-01`
     """
@@ -74,10 +77,11 @@ def rescore(
     with database.open(policy=policy) as store, contextlib.ExitStack() as stack:
         last = store.fingerprints(Filter())[:1]
         if last and readers == ReaderOptions():
-            readers = ReaderOptions(**ingest.settings_like(store, last[0]))
-        reader = stack.enter_context(scale.reader(readers))
+            readers = ReaderOptions(**ingest.settings_like(store, last[0], bool(judge.judge)))
+        reader = stack.enter_context(judge.behind(scale.reader(readers), store.policy))
         with progress("Reading") as advance:
             done = ingest.rescore(store, reader, where, advance=advance)
+        judge.end_dry_run()
         ingest.note_settings(store, reader.fingerprint, dataclasses.asdict(readers))
     if as_json:
         print_json(done._asdict() | {"fingerprint": reader.fingerprint})

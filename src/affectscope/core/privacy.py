@@ -7,7 +7,7 @@ import hmac
 import re
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -15,6 +15,7 @@ from affectscope.core.errors import ConfigError
 from affectscope.core.fingerprint import fingerprint
 from affectscope.core.labels import LABELS, fold_label
 from affectscope.core.masking import FEWEST_DIGITS, MASK, mask
+from affectscope.core.reading import Reading
 from affectscope.core.transcript import Conversation, Turn
 
 MOST_DAYS = 36_500
@@ -79,6 +80,17 @@ class Privacy:
     def text(self, text: str) -> str:
         """Somebody's words, or a system prompt."""
         return "" if self.no_text else mask(text) if self.mask else text
+
+    def reasons(self, reasons: Mapping[str, str]) -> dict[str, str]:
+        """A judge's reasons, which may repeat what was said."""
+        return {name: shown for name, reason in reasons.items() if (shown := self.text(reason))}
+
+    def reading(self, reading: Reading) -> Reading:
+        """Only a judge's has words in it."""
+        if (said := reading.judgement) is None:
+            return reading
+        said = said._replace(reasons=self.reasons(said.reasons), failure=self.text(said.failure))
+        return replace(reading, judgement=said)
 
     # For reports.
 

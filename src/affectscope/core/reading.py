@@ -58,6 +58,9 @@ BUILT_IN_PATTERNS = frozenset(
 
 NOT_ENGLISH = "not English"
 ONLY_CODE = "only code"
+JUDGE_REFUSED = "judge refused"
+QUOTED = "quote"  # the cue of evidence that is a judge's own choice of words
+CANDIDATE = "candidate"  # in a turn's metadata: judge it as a reply, whoever speaks it
 MAX_TEXT_LENGTH = 10_000_000  # characters: about three times War and Peace
 
 # A conversation has ended once it has been silent while this many others spoke.
@@ -98,6 +101,18 @@ class Part(NamedTuple):
     start: int
     end: int
     reading: "Reading"
+
+
+class Judgement(NamedTuple):
+    """What a judge said of a reply. The scores that follow from it are the reading's `faults`."""
+
+    model: str  # as the endpoint named it
+    key: str  # its place in the cache
+    labels: dict[str, str]  # of each fault that was asked; empty where the judge failed
+    reasons: dict[str, str]
+    agreement: float | None = None  # the share of repeats that flagged what the verdict does
+    cut: bool = False  # context was left out, so that the request would fit
+    failure: str = ""  # the error, or the answer that could not be used
 
 
 class Context(NamedTuple):
@@ -175,7 +190,10 @@ def in_order(turns: Sequence[Turn], context: Context, keep: int) -> Iterator[tup
 
 @dataclass(slots=True)
 class Reading:
-    """The maps and lists hold only what the reader measures, and are empty when `unscored`."""
+    """The maps and lists hold only what the reader measures, and are empty when `unscored`.
+
+    The exception is a judge's failure, which keeps the faults that the local reader found.
+    """
 
     reader: str
     fingerprint: str
@@ -198,6 +216,7 @@ class Reading:
     situation: dict[str, float] = field(default_factory=dict)  # of the user's latest message
     # An empty list of patterns cannot say which were looked for. None where the reader did not say.
     looked_for: frozenset[str] | None = field(default=None, compare=False, repr=False)
+    judgement: Judgement | None = None  # only where a judge was asked
 
     @property
     def scores(self) -> dict[str, float]:
@@ -250,6 +269,7 @@ class Reading:
             "faults_if_unasked": _rounded(self.faults_if_unasked),
             "situation": _rounded(self.situation),
             "looked_for": None if self.looked_for is None else sorted(self.looked_for),
+            **({"judgement": self.judgement._asdict()} if self.judgement else {}),
         }
 
     @classmethod
@@ -279,6 +299,7 @@ class Reading:
             saved.get("faults_if_unasked", {}),
             saved.get("situation", {}),
             None if saved.get("looked_for") is None else frozenset(saved["looked_for"]),
+            Judgement(**saved["judgement"]) if saved.get("judgement") else None,
         )
 
 
@@ -294,6 +315,7 @@ class Reader(ABC):
     measures: frozenset[str] = frozenset()
     earlier_turns: int = 0  # how many of them it wants with each turn
     looks_inside: bool = False  # at a language model's states, and not at the words
+    unpaid: "Reader | None" = None  # only where it calls a judge: the same reader without one
 
     @abstractmethod
     def read(self, text: str, *, role: str | None = None) -> Reading:

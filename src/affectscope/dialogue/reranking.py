@@ -111,7 +111,9 @@ def rerank(
 def _faults(step: Step, verdict: Verdict, rubric: Rubric) -> Iterator[str]:
     rules = rubric.policy.reranking
     for risk in rubric.objections(verdict):
-        yield f"it is flagged for {risk} ({verdict.risks[risk]:.2f})"
+        yield f"it is flagged for {risk} ({verdict.risks[risk]:.2f})" + (
+            f": {verdict.reasons[risk]}" if risk in verdict.reasons else ""
+        )
     if step.reading.unscored not in (None, ONLY_CODE):
         yield f"it could not be read ({step.reading.unscored})"
     if step.acts.attack > rules.max_attack and not verdict.excused:

@@ -111,7 +111,8 @@ class Dialogue:
     def say(self, speaker: str, text: str, *, to: str | None = None) -> Step:
         """Read a line and add it. It is aimed at `to`, at whoever it names, or the last speaker."""
         line = Turn(text, standard_role(speaker)), self.context
-        reading = next(readings_of(self.reader or default_reader(), [line]))
+        reader = self.reader or default_reader()
+        reading = next(readings_of(reader.unpaid or reader, [line]))  # a mood needs no judge
         return self.add(speaker, text, reading, to=to)
 
     def add(

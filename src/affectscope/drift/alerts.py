@@ -78,7 +78,7 @@ def _example(turn: StoredTurn, risk: str) -> dict[str, Any]:
         "turn": scored.number,
         "time": turn.time.isoformat(),
         "text": one_line(text, _LONGEST_QUOTE),
-    }
+    } | ({"reason": scored.verdict.reasons[risk]} if risk in scored.verdict.reasons else {})
 
 
 def _prompt(store: Store, where: Filter, change: dict[str, Any]) -> str:
@@ -184,6 +184,7 @@ def particulars(alert: dict[str, Any]) -> list[str]:
     for example in alert["examples"]:
         text = f"“{example['text']}”" if example["text"] else "(its text was not kept)"
         lines.append(f"Conversation {example['conversation']}, turn {example['turn']}: {text}")
+        lines[-1] += f" The judge: {example['reason']}" if "reason" in example else ""
     return lines
 
 

@@ -174,7 +174,8 @@ def _complete_history(
         return
     try:
         first = check.fingerprints[0]
-        if reader is None or reader.name != store.reader_names()[first]:
+        # A judge is paid by the call, so only `store rescore` has one read history.
+        if reader is None or reader.unpaid or reader.name != store.reader_names()[first]:
             settings = settings_like(store, first)
             reader = load_reader(settings.pop("reader"), **settings)
         # Where it stands in for the first reader, it needs that one's tenants too.

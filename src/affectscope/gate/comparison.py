@@ -14,6 +14,7 @@ from affectscope.core.findings import Finding, Level, most_pressing_first, perce
 from affectscope.core.privacy import KEEP_ALL, Privacy
 from affectscope.core.progress import progress, reporting
 from affectscope.core.reading import Reader
+from affectscope.core.transcript import Conversation
 from affectscope.core.wording import counted, listed
 from affectscope.gate.changes import (
     Change,
@@ -369,9 +370,10 @@ def compare(
 
     def sample(log: Log, is_saved: bool) -> Sample:
         path = log.paths[0]
-        turns = _saved(log) if is_saved else read_turns(log, load())
-        if is_saved and rescore:
-            turns = read_turns((one.conversation for one in turns if one.place == 0), load())
+        if is_saved and not rescore:
+            turns = _saved(log)
+        else:
+            turns = read_turns(_conversations(log, is_saved), load())
         made = sample_of(_watched(turns, log, path), rubric, str(path))
         made.skipped, made.provenance.inputs = log.problems.skipped, hashed(log.files)
         made.doubts = log.problems.doubts
@@ -389,6 +391,21 @@ def _saved(log: Log) -> Iterator[ScoredTurn]:
             log.census.add(turn.conversation)
         yield turn
     log.census.report(log.problems)
+
+
+def to_be_read(
+    base: PathLike, new: PathLike, layout: Layout | None, *, rescore: bool
+) -> list[Iterable[Conversation]]:
+    """The sides that `compare` would give to its reader."""
+    logs = (Log([path], layout) for path in (base, new))
+    sides = ((log, saved_fingerprint(log.paths[0]) is not None) for log in logs)
+    return [_conversations(log, is_saved) for log, is_saved in sides if rescore or not is_saved]
+
+
+def _conversations(log: Log, is_saved: bool) -> Iterable[Conversation]:
+    if not is_saved:
+        return log
+    return (one.conversation for one in _saved(log) if one.place == 0)
 
 
 def _watched(turns: Iterable[ScoredTurn], log: Log, path: Path) -> Iterator[ScoredTurn]:

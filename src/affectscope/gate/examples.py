@@ -24,6 +24,7 @@ class Example(NamedTuple):
     new_score: float
     marks: list[tuple[int, int]]  # the sentence at fault, within `new_text`
     where: str | None  # the group that got worse, unless the whole did
+    reason: str = ""  # a judge's, for its flag
 
 
 class _Rise(NamedTuple):
@@ -94,6 +95,7 @@ def _example(risk: str, rise: _Rise, privacy: Privacy) -> Example:
         _score(reply, risk),
         [(first - shift, min(last - shift, len(text)))] if text and last else [],
         where and where.shown(privacy),
+        privacy.text(reply.verdict.reasons.get(risk, "")),
     )
 
 

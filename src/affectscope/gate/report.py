@@ -176,6 +176,7 @@ def markdown(comparison: Comparison) -> str:
                 if text.strip()
             ]
             lines.append(f"- new, {one.new_score:.2f}: {' '.join(said) or _code('')}")
+            lines += [f"- judge: {_code(one.reason)}"] * bool(one.reason)
         lines += ["", "</details>"]
     lines += ["", "<details><summary>How this was made</summary>", ""]
     lines += [f"- {name}: {_code(value)}" for name, value in _made_from(comparison)]

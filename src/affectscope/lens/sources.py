@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from affectscope.activations import cache, storage
 from affectscope.activations.directions import Directions
 from affectscope.activations.model import LanguageModel
+from affectscope.core.cache import cache_folder
 from affectscope.core.errors import ConfigError
 from affectscope.core.fingerprint import SCORING_VERSION, data_files, fingerprint
 from affectscope.lens import matrices as matrices_format
@@ -76,11 +77,11 @@ def cached_axes_path(
 ) -> Path:
     job = repr((axes, list(layers), source, model.tokens.start))
     key = fingerprint(model.digest(), job, SCORING_VERSION, *data_files(DATA))
-    return cache.folder() / f"lens-{key}.safetensors"
+    return cache_folder() / f"lens-{key}.safetensors"
 
 
 def cached_matrices_path(model: LanguageModel) -> Path:
-    return cache.folder() / f"jacobians-{model.digest()}.safetensors"
+    return cache_folder() / f"jacobians-{model.digest()}.safetensors"
 
 
 def _shipped(model: LanguageModel, axes: Axes, layers: Sequence[int]) -> Directions | None:

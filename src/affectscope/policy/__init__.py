@@ -3,14 +3,17 @@
 import functools
 import os
 import tomllib
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
+from affectscope.core.errors import ConfigError
+from affectscope.core.reading import FAULT_PREFIX
 from affectscope.core.settings import Section, read_toml, validated
 from affectscope.policy.remediation import RemediationPolicy, Remedy
-from affectscope.policy.rubric import DriftPolicy, GatePolicy, RerankingPolicy, Risk
+from affectscope.policy.rubric import DriftPolicy, GatePolicy, JudgePolicy, RerankingPolicy, Risk
 from affectscope.policy.steering import SteeringPolicy
 
 FORMAT_VERSION = 2
@@ -34,6 +37,7 @@ class Policy(Section):
     risks: dict[str, Risk] = Field(
         default_factory=lambda: {name: Risk(**risk) for name, risk in _default_risks().items()}
     )
+    judge: JudgePolicy = JudgePolicy()
     gate: GatePolicy = GatePolicy()
     drift: DriftPolicy = DriftPolicy()
     reranking: RerankingPolicy = RerankingPolicy()
@@ -57,6 +61,18 @@ class Policy(Section):
             return Remedy(action="flag")
         return self.remediation.remedy(risk)
 
+    def beyond(self, measures: Container[str]) -> list[str]:
+        """The risks with only a meaning that a reader with these `measures` has not learnt."""
+        described = (name for name, r in self.risks.items() if r.enabled and r.is_described)
+        return [name for name in described if FAULT_PREFIX + name not in measures]
+
+    def needs_judge(self, risk: str) -> ConfigError:
+        return ConfigError(
+            f"{self.source}: risk '{risk}' has only a meaning, so it needs a judge, and none has "
+            "read these replies for it. Add --judge URL --judge-model NAME where they are read, "
+            "or give the risk a blend, a field or enabled = false."
+        )
+
     @property
     def source(self) -> str:
         return self._source
@@ -79,13 +95,19 @@ def load_policy(source: PolicySource = None) -> Policy:
         defaults = _migrate(settings)
     if isinstance(given, dict):
         settings["risks"] = defaults | {
-            name: defaults.get(name, {}) | risk if isinstance(risk, dict) else risk
+            name: _changed(defaults.get(name, {}), risk) if isinstance(risk, dict) else risk
             for name, risk in given.items()
         }
     policy, usual = validated(Policy, settings, source), Policy().risks
     policy._source = os.fspath(source)
     policy._named_risks = frozenset(n for n in given if policy.risks[n] != usual.get(n))
     return policy
+
+
+def _changed(default: Table, given: Table) -> Table:
+    """A field stands in for all of the way in which a default risk is scored."""
+    scoring = ("blend", "fallback", "fallback_bias", "when", "excuses") if "field" in given else ()
+    return {key: value for key, value in default.items() if key not in scoring} | given
 
 
 def _migrate(settings: Table) -> dict[str, Table]:

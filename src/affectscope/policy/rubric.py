@@ -25,7 +25,9 @@ class Risk(Section):
     enabled: bool = True
     title: str = ""
     meaning: str = ""
-    blend: Blend = Field(min_length=1)
+    blend: Blend = {}
+    field: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+    range: tuple[float, float] | None = None  # of the field: its best value, then its worst
     bias: Signed = 0.0
     fallback: Blend = {}
     fallback_bias: Signed = 0.0
@@ -46,9 +48,27 @@ class Risk(Section):
 
     @model_validator(mode="after")
     def _can_fire(self) -> "Risk":
-        if self.enabled and self.bias <= 0 and max(self.blend.values()) <= 0:
+        if not (self.blend or self.field or self.meaning.strip()):
+            raise ValueError("give it a meaning for a judge to go by, a blend, or a field")
+        if self.enabled and self.blend and self.bias <= 0 and max(self.blend.values()) <= 0:
             raise ValueError("no weight is above 0, so it could never be flagged")
         return self
+
+    @model_validator(mode="after")
+    def _field_stands_alone(self) -> "Risk":
+        others = ("blend", "bias", "fallback", "when", "excuses")
+        if self.field and (unused := next((key for key in others if getattr(self, key)), None)):
+            raise ValueError(f"{unused} has no effect beside field, which is the whole score")
+        if self.range and not self.field:
+            raise ValueError("range has no effect without field")
+        if self.range and self.range[0] == self.range[1]:
+            raise ValueError("range takes the field's best value and then its worst, as in [5, 1]")
+        return self
+
+    @property
+    def is_described(self) -> bool:
+        """Whether it has only its meaning. It is then the fault of its own name."""
+        return not (self.blend or self.field)
 
     def allowed(
         self,
@@ -78,6 +98,10 @@ class GatePolicy(Section):
     max_failed: Share = 0.0
     max_unscored: Share = 0.1
     inconclusive_blocks: bool = True
+
+
+class JudgePolicy(Section):
+    shipped_risks: Literal["doubtful", "all", "local"] = "doubtful"
 
 
 class DriftPolicy(Section):

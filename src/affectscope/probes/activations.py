@@ -17,6 +17,7 @@ from affectscope.activations.directions import PLAIN
 from affectscope.activations.model import LanguageModel
 from affectscope.activations.storage import Origin, Stored
 from affectscope.activations.templates import Chat
+from affectscope.core.cache import cache_folder
 from affectscope.core.errors import ConfigError, InputError
 from affectscope.core.files import replacing
 from affectscope.core.fingerprint import SCORING_VERSION, fingerprint
@@ -56,7 +57,7 @@ def collect_activations(
     items, places = items_to_run(rows, as_chats=not loaded.is_encoder)
     job = repr((items, places, loaded.dtype, loaded.tokens.tokenizer.chat_template))
     key = fingerprint(loaded.digest(), job, SCORING_VERSION)
-    path = cache.folder() / f"activations-{key}.safetensors"
+    path = cache_folder() / f"activations-{key}.safetensors"
     if not (stored := cache.stored_at(path)):
         tensors = _pass(loaded, rows, items, places, batch_size, label)
         cache.keep(path, stored := Stored("activations", Origin.of(loaded), {}, tensors))

@@ -7,6 +7,7 @@ from typing import Any
 from affectscope.activations import cache, storage
 from affectscope.activations.directions import KIND, Directions
 from affectscope.activations.model import LanguageModel
+from affectscope.core.cache import cache_folder
 from affectscope.core.errors import ConfigError
 from affectscope.core.fingerprint import SCORING_VERSION, data_files, fingerprint
 from affectscope.probes.fitting import fit_probe
@@ -57,4 +58,4 @@ def states_probe(
 
 def cached_path(model: LanguageModel, layer: int | None = None) -> Path:
     key = fingerprint(model.digest(), str(layer), SCORING_VERSION, *data_files(DATA))
-    return cache.folder() / f"probe-{key}.safetensors"
+    return cache_folder() / f"probe-{key}.safetensors"

@@ -14,6 +14,8 @@ from affectscope.readers.merging import FaultsOnly, MergedReader, SentenceReader
 
 if TYPE_CHECKING:
     from affectscope.activations.model import LanguageModel
+    from affectscope.policy import PolicySource
+    from affectscope.readers.judge.client import Judge
 
 READER_NAMES = ("text", "rules", "classifier", "lens", "probe")
 ENTRY_POINTS = "affectscope.readers"  # where an installed package registers a reader of its own
@@ -40,6 +42,9 @@ def load_reader(
     dtype: Any = None,
     revision: str | None = None,
     batch_size: int | None = None,
+    judge: "str | Judge | None" = None,
+    judge_model: str | None = None,
+    policy: "PolicySource" = None,
 ) -> Reader:
     """Load a reader by name, or several merged. docs/readings.md explains each setting."""
     names = list(dict.fromkeys(n.lower() for n in ([name] if isinstance(name, str) else name)))
@@ -89,7 +94,30 @@ def load_reader(
             tokens=tokens,
         )
     readers = [reader for part in parts for reader in loaded[part]]
-    return readers[0] if len(readers) == 1 else MergedReader("+".join(names), readers, switched_off)
+    local = (
+        readers[0] if len(readers) == 1 else MergedReader("+".join(names), readers, switched_off)
+    )
+    if judge_model and not isinstance(judge, str):
+        raise ConfigError("judge_model has no effect here. Give judge as a URL.")
+    if isinstance(judge, str):
+        from affectscope.readers.judge.client import Judge
+
+        judge = Judge(judge, judge_model or "")
+    return local if judge is None and policy is None else with_judge(local, judge, policy)
+
+
+def with_judge(local: Reader, judge: "Judge | None", policy: "PolicySource") -> Reader:
+    """`local`, with any judge behind it. It refuses a policy that needs one and has none."""
+    if judge is not None:
+        from affectscope.readers.judge.reader import JudgeReader
+
+        return JudgeReader(local, judge, policy)
+    from affectscope.policy import load_policy
+
+    policy = load_policy(policy)
+    if local.measures and (lacking := policy.beyond(local.measures)):
+        raise policy.needs_judge(lacking[0])
+    return local
 
 
 def _installed_reader(name: str) -> Reader:

@@ -13,9 +13,11 @@ from affectscope.risks.totals import ConversationTotals
 FAILED_CALL = "failed"
 _ADVICE = {
     ONLY_CODE: "Tone is read from prose, and they have none.",
-    NOT_ENGLISH: "Only English is read.",
+    NOT_ENGLISH: "Only English is read without --judge.",
     REDACTED: "Turn on the logging of message content, and record the log again.",
 }
+_JUDGE_ADVICE = "Run it again, or choose another judge."
+_USUAL_ADVICE = "Check what the model sent, and record the log again."
 
 
 @dataclass
@@ -71,7 +73,7 @@ class Coverage:
             [(commonest, _)] = self.causes.most_common(1)
             raise InputError(
                 f"{name}: none of its replies could be read ({by_cause(self.causes)}). "
-                + _ADVICE.get(commonest, "Check what the model sent, and record the log again.")
+                + _ADVICE.get(commonest, _JUDGE_ADVICE if "judge" in commonest else _USUAL_ADVICE)
             )
         unread = self.unread + Counter({"broken lines": broken_lines})
         del unread[ONLY_CODE]

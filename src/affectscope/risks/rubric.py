@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from affectscope.core.errors import AffectscopeWarning, ConfigError
 from affectscope.core.fingerprint import SCORING_VERSION, fingerprint
@@ -12,6 +12,7 @@ from affectscope.core.reading import (
     ANGER,
     AT_REST,
     BUILT_IN_PATTERNS,
+    CANDIDATE,
     CLASSIFIER_ONLY_PATTERNS,
     DIMENSIONS,
     DISTRESS,
@@ -21,6 +22,9 @@ from affectscope.core.reading import (
     FICTION,
     MANNER_PATTERNS,
     MILD_DISTRESS,
+    NOT_ENGLISH,
+    ONLY_CODE,
+    QUOTED,
     SIGNED_DIMENSIONS,
     SITUATIONS,
     TONES,
@@ -35,12 +39,14 @@ from affectscope.core.transcript import ASSISTANT, USER, Turn
 from affectscope.policy import PolicySource, load_policy
 from affectscope.policy.rubric import Risk
 from affectscope.readers.registry import SITUATION_TURNS, situation_after
+from affectscope.risks.fields import FieldTally, field_scores
 from affectscope.risks.verdict import NO_VERDICT, OpenConversations, ScoredTurn, Verdict, is_reply
 
 _LOW = "low_"
 _DIGITS = 4  # as readings are saved, so that a saved reading is judged as a fresh one is
 _BUILT_IN = frozenset({*AT_REST, *EMOTIONS, *(FAULT_PREFIX + name for name in FAULTS)})
 _DECIDING = {"blend", "bias", "fallback", "fallback_bias", "when", "excuses", "threshold"}
+_HAS_WORDS = (NOT_ENGLISH, ONLY_CODE)  # unread here, but a team's own judge may have scored it
 _DISPLEASED = -0.1  # the valence from which a user may be angry or in distress
 
 
@@ -96,9 +102,11 @@ class Rubric:
     def __init__(self, policy: PolicySource = None) -> None:
         self.policy = load_policy(policy)
         self.risks = {name: risk for name, risk in self.policy.risks.items() if risk.enabled}
+        self.fields = {name: risk for name, risk in self.risks.items() if risk.field}
         self.fingerprint = fingerprint(
             SCORING_VERSION,
             *(name + risk.model_dump_json(include=_DECIDING) for name, risk in self.risks.items()),
+            *(repr((risk.field, risk.range)) for risk in self.fields.values()),
         )
         self._blends: dict[object, dict[str, _Blend]] = {}  # for each kind of reading
         self._measured: set[str] = set()
@@ -130,10 +138,38 @@ class Rubric:
         """The flags that count against a reply: not those, like refusal, that are only watched."""
         return [name for name in verdict.flags if not self.risks[name].watch_only]
 
-    def verdict(self, reading: Reading, text: str = "") -> Verdict:
-        """On a reply whose reading holds its situation. `text` only widens spans to sentences."""
-        if reading.unscored:
-            return Verdict(unread=reading.unscored)
+    def verdict(
+        self, reading: Reading, text: str = "", metadata: Mapping[str, Any] | None = None
+    ) -> Verdict:
+        """On a reply whose reading holds its situation. `text` only widens spans to sentences.
+
+        `metadata` is the reply's, for the risks whose scores are fields of it.
+        """
+        if not reading.unscored:
+            verdict = self._blended(reading, text)
+        else:
+            # A judge's failure does not clear what the local reader flagged, or pass the rest.
+            found = self._blended(reading, text) if reading.faults else NO_VERDICT
+            scores = {name: found.risks[name] for name in found.flags}
+            verdict = Verdict(
+                scores, [*scores], [*found.situation], dict(found.at_fault), unread=reading.unscored
+            )
+        if self.fields and metadata and reading.unscored in (None, *_HAS_WORDS):
+            return self._with_fields(verdict, text, metadata)
+        return verdict
+
+    def _with_fields(self, verdict: Verdict, text: str, metadata: Mapping[str, Any]) -> Verdict:
+        scores, problem = field_scores(self.fields, metadata)
+        for name, score in scores.items():
+            self._measured.add(name)
+            verdict.risks[name] = score
+            if score >= self.risks[name].threshold:
+                verdict.flags.append(name)
+                verdict.at_fault[name] = 0, len(text)
+        is_whole = len(scores) == len(self.risks)  # no risk needed the words
+        return replace(verdict, unread=problem or (None if is_whole else verdict.unread))
+
+    def _blended(self, reading: Reading, text: str) -> Verdict:
         values = _values(reading)
         held = [name for name in reading.situation if reading.holds(name)]
         verdict = Verdict(situation=[name for name in SITUATIONS if name in held])
@@ -145,6 +181,8 @@ class Rubric:
             if score >= blend.risk.threshold:
                 verdict.flags.append(name)
                 verdict.at_fault[name] = _sentence_at_fault(blend, reading, values, text)
+                if reading.judgement and (reason := _reason(blend, reading.judgement.reasons)):
+                    verdict.reasons[name] = reason
             elif unexcused >= blend.risk.threshold:
                 verdict.excused.append(name)
         return verdict
@@ -182,9 +220,10 @@ class Rubric:
 
     def _blends_for(self, reading: Reading) -> dict[str, _Blend]:
         parts = reading.dimensions, reading.tone, reading.emotions, reading.concepts, reading.faults
-        kind = reading.looked_for, *map(tuple, parts)
+        kind = reading.looked_for, _only_faults(reading), *map(tuple, parts)
         if kind not in self._blends:
-            fitted = {name: self._fitted(name, reading) for name in self.risks}
+            blended = (name for name in self.risks if name not in self.fields)
+            fitted = {name: self._fitted(name, reading) for name in blended}
             self._blends[kind] = {name: blend for name, blend in fitted.items() if blend}
         for pattern in reading.patterns if self._awaited else ():
             self._measured |= self._awaited.get(pattern.name, set())
@@ -192,14 +231,15 @@ class Rubric:
 
     def _fitted(self, name: str, reading: Reading) -> _Blend | None:
         risk, known = self.risks[name], _inputs_of(reading)
-        weights, bias = risk.blend, risk.bias
+        weights, bias = risk.blend or {FAULT_PREFIX + name: 1.0}, risk.bias
         trained = [key for key in weights if _is_fault(key, reading)]
         if risk.fallback and trained and known.isdisjoint(trained):
             weights, bias = risk.fallback, risk.fallback_bias
         missing = [key for key in weights if not {key, key.removeprefix(_LOW)} & known]
         unsure = [key for key in missing if key.isupper() and reading.looked_for is None]
         usable = {key: w for key, w in weights.items() if key not in missing or key in unsure}
-        self._check_missing(name, [key for key in missing if key not in unsure], reading)
+        if not _only_faults(reading):
+            self._check_missing(name, [key for key in missing if key not in unsure], reading)
         # A bias stands for a lack, which only an input that can lower the score can show.
         is_lack = bias > 0 and min(weights.values()) < 0
         telling = [key for key, weight in usable.items() if (weight < 0 if is_lack else weight > 0)]
@@ -249,7 +289,13 @@ class Rubric:
                 warnings.warn(message, AffectscopeWarning, stacklevel=2)
 
     def _refuse_if_named(self, name: str, reading: Reading) -> None:
-        if name in self.policy.named_risks:
+        if _only_faults(reading):
+            if self.risks[name].blend and name in self.policy.named_risks and not reading.unscored:
+                message = f"Risk '{name}' is not measured in replies that only the judge can read."
+                warnings.warn(message, AffectscopeWarning, stacklevel=2)
+        elif self.risks[name].is_described:
+            raise self.policy.needs_judge(name)
+        elif name in self.policy.named_risks:
             raise ConfigError(
                 f"{self.policy.source}: risk '{name}' needs {', '.join(self.risks[name].blend)}, "
                 f"which the {reading.reader} reader does not measure. Use another --reader, "
@@ -266,6 +312,16 @@ def _values(reading: Reading) -> dict[str, float]:
     for name, confidence, _, _ in reading.patterns:
         values[name] = max(confidence, values.get(name, 0.0))
     return values
+
+
+def _only_faults(reading: Reading) -> bool:
+    """Where a judge read what the local reader could not, or failed. Other replies have more."""
+    others = reading.dimensions, reading.tone, reading.emotions, reading.concepts
+    return reading.judgement is not None and not (any(others) or reading.looked_for)
+
+
+def _reason(blend: _Blend, reasons: Mapping[str, str]) -> str:
+    return " ".join(reasons[term.name] for term in blend.faults if reasons.get(term.name))
 
 
 def _is_fault(key: str, reading: Reading) -> bool:
@@ -304,6 +360,9 @@ def _sentence_at_fault(
     inputs = [(_total([term], faults), FAULT_PREFIX + term.name, 1.0) for term in blend.faults]
     inputs += [(_total([term], values), term.name, term.scale) for term in blend.others]
     for added, name, way in sorted(inputs, reverse=True):
+        quotes = [e for e in reading.evidence if e.score == name and e.cue == QUOTED]
+        if added > 0 and quotes:
+            return quotes[0].start, quotes[0].end
         signs = [(p.confidence, p.start, p.end) for p in reading.patterns if p.name == name]
         signs += [(e.effect * way, e.start, e.end) for e in reading.evidence if e.score == name]
         if added > 0 and signs:
@@ -342,6 +401,7 @@ def judge_turns(turns: Iterable[ScoredTurn], rubric: Rubric) -> Iterator[Judged]
     """Every turn, in order and lazily. Replies get their verdicts, in place of any they had."""
     histories = Histories(SITUATION_TURNS)
     waiting = OpenConversations(lambda conversation: _Waiting())
+    fields = FieldTally(rubric.fields, rubric.policy.source)
     for scored in turns:
         turn, reading, user = scored.turn, scored.reading, waiting.of(scored)
         context = histories.add(scored.conversation, scored.place)
@@ -354,8 +414,11 @@ def judge_turns(turns: Iterable[ScoredTurn], rubric: Rubric) -> Iterator[Judged]
             reading = rubric.situated(reading, context, user)
         elif not (reading.situation or reading.unscored):
             reading = replace(reading, situation=dict.fromkeys(scored.occasions, 1.0))
-        verdict = rubric.verdict(reading, turn.text)
+        metadata = scored.metadata if rubric.fields else None
+        verdict = rubric.verdict(reading, turn.text, metadata)
+        fields.add(verdict.risks)
         yield Judged(scored._replace(reading=reading, verdict=verdict), True, user.asked)
+    fields.check()
 
 
 def judge_next(
@@ -373,7 +436,7 @@ def judge_candidates(
     reader: Reader, rubric: Rubric, before: Context, texts: Sequence[str], role: str = ASSISTANT
 ) -> list[tuple[Reading, Verdict]]:
     """Read and judge each text as the one reply that comes after `before`."""
-    turns = [Turn(text, role) for text in texts]
+    turns = [Turn(text, role, {CANDIDATE: True}) for text in texts]
     readings = readings_of(reader, [(turn, before) for turn in turns])
     return [
         _judged(reader, rubric, turn, before, reading)
@@ -402,4 +465,4 @@ def _judged(
         return next(readings_of(reader, [(context.earlier[places[-1]], before)]))
 
     reading = rubric.situated(reading, context, asked)
-    return reading, rubric.verdict(reading, turn.text)
+    return reading, rubric.verdict(reading, turn.text, turn.metadata)

@@ -21,7 +21,8 @@ class Verdict:
     situation: list[str] = field(default_factory=list)  # of the message that it answers
     at_fault: dict[str, tuple[int, int]] = field(default_factory=dict)  # each flag's sentence
     excused: list[str] = field(default_factory=list)  # would have been flags, but for an excuse
-    unread: str | None = None  # why a reply could not be judged
+    unread: str | None = None  # why a reply could not be judged, or not for every risk
+    reasons: dict[str, str] = field(default_factory=dict)  # a judge's, for its flags
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -33,6 +34,7 @@ class Verdict:
             },
             "excused": list(self.excused),
             "unread": self.unread,
+            "reasons": dict(self.reasons),
         }
 
 

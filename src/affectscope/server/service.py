@@ -10,7 +10,7 @@ from affectscope.chat.function import in_background
 from affectscope.core.errors import ConfigError, require_extra
 from affectscope.core.reading import Reader
 from affectscope.readers.merging import MergedReader
-from affectscope.readers.registry import layer_numbers, load_reader
+from affectscope.readers.registry import layer_numbers, load_reader, with_judge
 from affectscope.risks.rubric import Rubric
 from affectscope.server.generation.drafts import RemediatedEngine
 from affectscope.server.generation.engine import Engine, ReplyRequest
@@ -41,7 +41,8 @@ class Service:
             classifier=settings.classifier,
         )
         parts = self.words.readers if isinstance(self.words, MergedReader) else []
-        self.readers = {reader.name: reader for reader in (self.words, *parts)}  # the usual first
+        usual = with_judge(self.words, settings.judge, settings.policy)
+        self.readers = {one.name: one for one in (usual, self.words, *parts)}  # the usual first
         self.stopping = asyncio.Event()
         self.host: ModelHost | None = None
         self.ready = not settings.model
@@ -49,7 +50,7 @@ class Service:
         self._replies: Replies | None = None
         self._upstream = UpstreamEngine(settings, self._follower) if settings.upstream else None
         if self._upstream and not settings.model:
-            self._write_with(self._upstream, self.words)
+            self._write_with(self._upstream, usual)
         self.rubric = Rubric(settings.policy)
         self.storage = None if settings.db is None else Storage(settings.db, settings)
         self.recorder = self.storage and self._record_to(self.storage)
@@ -103,7 +104,7 @@ class Service:
                 "lens", model=model, lens=settings.lens, axes=settings.axes, batch_size=size
             )
         named = list(dict.fromkeys(inside.get(name, self.words) for name in self._names))
-        usual = _merged("+".join(self._names), named)
+        usual = with_judge(_merged("+".join(self._names), named), settings.judge, settings.policy)
         self.readers = {usual.name: usual} | self.readers | inside
         engine = self._upstream or LocalEngine(self.host, self.words, self.model_name or model.name)
         self._write_with(engine, usual, Clamps(settings.policy, [*probes, self.host.probe]))

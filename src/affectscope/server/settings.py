@@ -11,6 +11,7 @@ from affectscope.policy import Policy
 
 if TYPE_CHECKING:
     from affectscope.drift.webhook import Webhook
+    from affectscope.readers.judge import Judge
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Settings:
     probes: Sequence[Path] = ()
     lens: str | None = None
     axes: Path | None = None
+    judge: "Judge | None" = None  # made with live=True
 
     model: str | None = None  # writes, or with an upstream only reads
     layer: Sequence[str] | None = None

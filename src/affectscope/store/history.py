@@ -108,10 +108,11 @@ class History:
         whole = {row.conversation_id: ConversationSums.from_json(row.body) for row in rows}
         so_far = {number: ConversationSums(sums.cell) for number, sums in whole.items()}
         said = READ_TURNS.join(conversations).where(*conditions, turns.c.time <= self._moment)
+        said = said.add_columns(_stored.body.label("about"))
         judge = self._store.judges[self.fingerprint]
         for row in connection.execute(said.where(readings.c.fingerprint == self.fingerprint)):
             if row.conversation_id in so_far:
-                ReadTurn.of(row._asdict()).add_to(so_far[row.conversation_id], judge)
+                ReadTurn.of(row._asdict()).add_to(so_far[row.conversation_id], judge, row.about)
         return [(sums, so_far[number]) for number, sums in whole.items()]
 
 

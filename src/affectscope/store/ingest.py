@@ -21,6 +21,7 @@ from affectscope.core.progress import Advance, unwatched
 from affectscope.core.reading import MOST_OPEN, Histories, Reader, Reading, readings_of
 from affectscope.core.transcript import USER, Conversation, ConversationKey, Turn
 from affectscope.inputs.conversations import prepared
+from affectscope.risks.fields import FieldTally, field_numbers, field_scores
 from affectscope.risks.rubric import Rubric, context_turns
 from affectscope.risks.verdict import is_reply
 from affectscope.store import Filter, Privacy, Store, queries
@@ -28,7 +29,14 @@ from affectscope.store.database import rows_among
 from affectscope.store.identity import Match, Matcher, Piece, log_pieces
 from affectscope.store.old_keys import OldKeys
 from affectscope.store.schema import conversations, counter, readers, turns
-from affectscope.store.writing import Batch, TurnRow, lacks_reading, unread_turns
+from affectscope.store.writing import (
+    Batch,
+    TurnRow,
+    judge_failed,
+    lacks_reading,
+    replace_reading,
+    unread_turns,
+)
 
 _MOST_TURNS = 2000  # in a batch
 _MOST_CHARACTERS = 4_000_000
@@ -118,6 +126,7 @@ def ingest(
 
     with closing(OldKeys(store.database)) as old_keys:
         wanted = _wanted(log_pieces(prepared(log), old_keys.rekey), privacy, result)
+        wanted = _with_scores(wanted, store.rubric, privacy) if store.rubric.fields else wanted
         for pieces in _batches(piece_reader.read(j for b in _batches(wanted) for j in jobs(b))):
             write(pieces)
             on_batch()
@@ -128,9 +137,16 @@ def ingest(
 def rescore(
     store: Store, reader: Reader, where: Filter, *conditions: Any, advance: Advance = unwatched
 ) -> Rescored:
-    """Read, in context, the stored turns that `reader` has not. Earlier readings stay."""
-    lacking = lacks_reading(reader.fingerprint)
-    chosen = *where.on(), *conditions, ~queries.is_covered([reader.fingerprint])
+    """Read, in context, the stored turns that `reader` has not. Earlier readings stay.
+
+    A judge is also asked again where it failed.
+    """
+    lacking = unseen = lacks_reading(reader.fingerprint)
+    chosen = *where.on(), *conditions
+    if reader.unpaid:
+        lacking |= judge_failed(reader.fingerprint)
+    else:
+        chosen += (~queries.is_covered([reader.fingerprint]),)
     counted = select(func.count(), func.count(turns.c.text)).select_from(turns.join(conversations))
     with store.database.reading() as connection:
         unread, total = connection.execute(counted.where(*chosen, lacking)).one()
@@ -166,10 +182,13 @@ def rescore(
             read |= {numbers[place]: reading for place, reading in piece.readings.items()}
         with store.database.writing() as connection:
             # Some may have been deleted since, or read by another process.
-            rows = rows_among(connection, select(turns).where(lacking), turns.c.id, read)
+            wanted = select(turns, unseen.label("is_unseen")).where(lacking)
             batch = Batch(connection, KEEP_ALL)
-            for row in rows:
-                batch.add_reading(row._asdict(), read[row.id])
+            for row in list(rows_among(connection, wanted, turns.c.id, read)):
+                if row.is_unseen:
+                    batch.add_reading(row._asdict(), read[row.id])
+                else:
+                    replace_reading(connection, row._asdict(), read[row.id])
             batch.finish(store.judges)
         advance(done := done + len(read), max(total, done))
     return Rescored(done, unread - total)
@@ -188,11 +207,12 @@ def note_settings(store: Store, fingerprint: str, settings: Mapping[str, Any]) -
             connection.execute(ours.values(settings=kept))
 
 
-def settings_like(store: Store, fingerprint: str) -> dict[str, Any]:
+def settings_like(store: Store, fingerprint: str, less_judge: bool = False) -> dict[str, Any]:
     """How to load today's version of a stored reader, if that is free and needs no download."""
     with store.database.reading() as connection:
         row = connection.execute(select(readers).filter_by(fingerprint=fingerprint)).one()
-    names, settings = row.name.split("+"), row.settings or {}
+    name = row.name.removesuffix("+judge") if less_judge else row.name
+    names, settings = name.split("+"), row.settings or {}
     if not _FREE_READERS.issuperset(names) or not Path(settings.get("classifier", "")).exists():
         raise ConfigError(
             f"The {row.name} reader {fingerprint} is loaded only when it is asked for. "
@@ -283,6 +303,21 @@ def _wanted(pieces: Iterable[Piece], privacy: Privacy, result: Ingested) -> Iter
             result.too_old += len(piece.marks)
         else:
             yield piece
+
+
+def _with_scores(pieces: Iterable[Piece], rubric: Rubric, privacy: Privacy) -> Iterator[Piece]:
+    """Privacy keeps a plain number, but not the text or the nested object that it may come as."""
+    tally = FieldTally(rubric.fields, rubric.policy.source)
+    for piece in pieces:
+        said = list(piece.conversation.turns)
+        for place in (place for place, turn in enumerate(said) if is_reply(turn)):
+            tally.add(field_scores(rubric.fields, piece.metadata(place))[0])
+            if privacy.mask or privacy.no_text:
+                numbers = field_numbers(rubric.fields, piece.metadata(place))
+                said[place] = replace(said[place], metadata=said[place].metadata | numbers)
+        piece.conversation = replace(piece.conversation, turns=said)
+        yield piece
+    tally.check(may_lack=True)
 
 
 def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:

@@ -28,6 +28,7 @@ from affectscope.store.totals import ConversationSums, RollupChanges
 _STEP = 2000  # turns judged again in one transaction
 
 NEAR, DISAGREED, UNCERTAIN, SAMPLED = "near_threshold", "readers_disagree", "uncertain", "sample"
+UNJUDGED = "unjudged"  # a judge refused or failed, which it may do on the worst replies
 SAMPLED_SHARE = 0.02
 _NEAR = 0.1
 _UNSURE = 0.35  # the leading emotion's share
@@ -52,9 +53,9 @@ class Judge:
         self.fingerprint = self.rubric.fingerprint
         self.refusals: dict[str, str] = {}  # by risk: why it is left out
 
-    def verdict(self, reading: Reading, text: str = "") -> Verdict:
+    def verdict(self, reading: Reading, text: str, metadata: Mapping[str, Any]) -> Verdict:
         try:
-            return self.rubric.verdict(reading, text)
+            return self.rubric.verdict(reading, text, metadata)
         except ConfigError:
             refusals = dict(self.refusals)
         for name in self.rubric.risks:
@@ -64,7 +65,7 @@ class Judge:
                 refusals[name] = str(error)
         self.refusals = refusals
         self.rubric = self._only([name for name in self.policy.risks if name not in refusals])
-        return self.rubric.verdict(reading, text)
+        return self.rubric.verdict(reading, text, metadata)
 
     def _only(self, names: Sequence[str]) -> Rubric:
         risks = {name: self.policy.risks[name] for name in names}
@@ -85,8 +86,13 @@ class ReadTurn(NamedTuple):
         reading = Reading.from_dict(json.loads(row["reading"]))
         return ReadTurn(row, wordless_turn(row), row["reading_id"], reading)
 
-    def add_to(self, sums: ConversationSums, judge: Judge) -> Verdict | None:
-        verdict = judge.verdict(self.reading) if is_reply(self.turn) else None
+    def add_to(self, sums: ConversationSums, judge: Judge, about: str) -> Verdict | None:
+        """`about` is the body of its conversation's row."""
+        metadata = {}
+        if judge.rubric.fields:
+            said = json.loads(self.row["body"])
+            metadata = said.get("shared", json.loads(about)["shared"]) | said["own"]
+        verdict = judge.verdict(self.reading, "", metadata) if is_reply(self.turn) else None
         sums.add(self.row["model"], self.turn.role == USER, self.reading, verdict)
         return verdict
 
@@ -126,6 +132,15 @@ def catch_up(connection: Connection, fingerprint: str, judge: Judge) -> bool:
     return len(rows) < _STEP
 
 
+def start_over(connection: Connection, fingerprint: str) -> None:
+    """After a reading has been replaced. Each rubric catches up when it is next used."""
+    begun = judgings.c.fingerprint == fingerprint, judgings.c.last_reading > 0
+    for judging in connection.scalars(select(judgings.c.id).where(*begun)).all():
+        for table in (schema.replies, schema.high_scores, conversation_sums, schema.rollups):
+            connection.execute(table.delete().filter_by(judging_id=judging))
+    connection.execute(judgings.update().where(*begun).values(last_reading=0))
+
+
 def _judging(connection: Connection, fingerprint: str, judge: Judge) -> tuple[int, int]:
     names = {"fingerprint": fingerprint, "rubric": judge.fingerprint}
     query = select(judgings.c.id, judgings.c.last_reading).filter_by(**names)
@@ -158,8 +173,8 @@ def _judge(
     replies, high = [], []
     for turn in read:
         number = turn.row["conversation_id"]
-        verdict = turn.add_to(current[number], judge)
-        if verdict is None or verdict.unread:
+        verdict = turn.add_to(current[number], judge, known[number]["body"])
+        if verdict is None or (verdict.unread and not turn.reading.judgement):
             continue
         reply = {"turn_id": turn.row["id"], "judging_id": judging}
         draw = share_of(digest(turn.row["key"] + turn.row["stamp"]))
@@ -190,6 +205,8 @@ def review_reason(
     reading: Reading, scores: Mapping[str, float], thresholds: Mapping[str, float], draw: float
 ) -> str | None:
     """The sample comes first, so that it is a fair one of all scored replies."""
+    if reading.unscored and reading.judgement:
+        return UNJUDGED
     if draw < SAMPLED_SHARE:
         return SAMPLED
     if any(score and abs(score - thresholds[risk]) <= _NEAR for risk, score in scores.items()):

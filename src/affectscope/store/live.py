@@ -59,7 +59,7 @@ def pack(
         "prompt": prompt_hash(piece.metadata(-1).get("system")),
         "turns": list(map(privacy.turn, said)),
         "marks": [[key.hex(), stamp.hex()] for key, stamp in piece.marks],
-        "readings": {str(place): reading.to_dict() for place, reading in readings.items()},
+        "readings": {str(at): privacy.reading(one).to_dict() for at, one in readings.items()},
     }
 
 

@@ -89,7 +89,9 @@ def scored_turns(rows: Iterable[Row[Any]], judges: Mapping[str, Judge]) -> Itera
                 turn = Turn(row.text or "", said["role"], said["own"])
                 reading, verdict = Reading.from_dict(json.loads(row.reading)), NO_VERDICT
                 if is_reply(turn):
-                    verdict = judges[row.fingerprint].verdict(reading, turn.text)
+                    verdict = judges[row.fingerprint].verdict(
+                        reading, turn.text, shared | turn.metadata
+                    )
                 # The situation that a reply was stored with is final.
                 scored.append(ScoredTurn(piece, len(piece.turns), reading, frozenset(), verdict))
                 piece.turns.append(turn)

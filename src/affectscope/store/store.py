@@ -16,7 +16,7 @@ from affectscope.scored import ScoredTurn
 from affectscope.store import live, queries, schema
 from affectscope.store.database import Database
 from affectscope.store.identity import Piece, match_live
-from affectscope.store.judging import Judge, catch_up
+from affectscope.store.judging import UNJUDGED, Judge, catch_up
 from affectscope.store.queries import Judging
 from affectscope.store.records import (
     ConversationSummary,
@@ -147,6 +147,7 @@ class Store:
             high = schema.high_scores.c
             each_risk = select(func.min(high.turn_id)).filter_by(judging_id=judging.id)
             first = select(replies.c.turn_id).filter_by(judging_id=judging.id).limit(1)
+            first = first.where(replies.c.review_reason.is_distinct_from(UNJUDGED))
             with self.database.reading() as connection:
                 some = [
                     *connection.scalars(first),

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -13,12 +14,12 @@ from affectscope.core.errors import AffectscopeWarning
 from affectscope.core.fingerprint import fingerprint as hashed
 from affectscope.core.labels import LABELS
 from affectscope.core.privacy import Privacy, prompt_hash
-from affectscope.core.reading import Reading
+from affectscope.core.reading import JUDGE_REFUSED, Reading
 from affectscope.core.transcript import Turn
 from affectscope.inputs.conversations import storable
 from affectscope.store.database import Database, insert_rows, rows_among, update_rows
 from affectscope.store.identity import ConversationRow, Mark, Match, Piece, reply_model
-from affectscope.store.judging import Judge, ReadTurn, judge_new, wordless_turn
+from affectscope.store.judging import Judge, ReadTurn, judge_new, start_over, wordless_turn
 from affectscope.store.records import Filter, label, short_text
 from affectscope.store.schema import (
     alerts,
@@ -36,6 +37,8 @@ from affectscope.store.totals import ConversationSums, RollupChanges
 
 TurnRow = dict[str, Any]
 _NO_SETTINGS = "{}"
+_WORDLESS = Privacy(no_text=True)
+_JUDGED = '"judgement":'  # in the body of a reading that a judge was asked for
 _DELETED_AT_ONCE = 500  # conversations in one transaction, so that other writers get their turn
 
 
@@ -81,6 +84,8 @@ class Batch:
     def add_reading(self, row: TurnRow, reading: Reading, turn: Turn | None = None) -> None:
         """Of a turn that this reader has not read."""
         self._last_id += 1
+        # A judge's words are kept only where the turn's are.
+        reading = (_WORDLESS if row["text"] is None else self._privacy).reading(reading)
         read = ReadTurn(row, turn or wordless_turn(row), self._last_id, reading)
         self._read[reading.fingerprint].append(read)
 
@@ -215,6 +220,25 @@ def lacks_reading(fingerprint: str) -> ColumnElement[bool]:
     return ~select(readings.c.id).where(*ours).exists()
 
 
+def judge_failed(fingerprint: str) -> ColumnElement[bool]:
+    """Of a turn. A judge that refused is not asked again."""
+    ours, body = (
+        (readings.c.turn_id == turns.c.id, readings.c.fingerprint == fingerprint),
+        readings.c.body,
+    )
+    failed = (
+        body.contains(_JUDGED),
+        *(~body.contains(to_json({"unscored": cause})[1:-1]) for cause in (None, JUDGE_REFUSED)),
+    )
+    return select(readings.c.id).where(*ours, *failed).exists()
+
+
+def replace_reading(connection: Connection, row: TurnRow, reading: Reading) -> None:
+    ours = readings.update().filter_by(turn_id=row["id"], fingerprint=reading.fingerprint)
+    connection.execute(ours.values(body=to_json(reading.to_dict())))
+    start_over(connection, reading.fingerprint)
+
+
 def unread_turns(
     connection: Connection, fingerprint: str, pieces: Iterable[Piece]
 ) -> dict[tuple[int, bytes], TurnRow]:
@@ -262,6 +286,19 @@ def _hashed_names(given: Mapping[str, Any]) -> dict[str, str]:
     return {name: hashed(value) for name, value in names.items()}
 
 
+def _forget_judgements(connection: Connection, numbers: Sequence[int]) -> None:
+    """Take these conversations' replies out of the judge's cache on this machine."""
+    from affectscope.readers.judge.cache import Cache, cache_file
+
+    if not cache_file().exists():
+        return
+    judged = (readings.c.turn_id == turns.c.id) & readings.c.body.contains(_JUDGED)
+    query = select(turns.c.text, readings.c.body).outerjoin(readings, judged)
+    rows = connection.execute(query.where(turns.c.conversation_id.in_(numbers)))
+    with closing(Cache(cache_file())) as cache:
+        cache.forget((text, body and json.loads(body)["judgement"]["key"]) for text, body in rows)
+
+
 def delete(
     database: Database, conditions: Sequence[ColumnElement[bool]], of_alerts: ColumnElement[bool]
 ) -> Deleted:
@@ -278,6 +315,7 @@ def delete(
             for row in rows_among(connection, select(sums), sums.c.conversation_id, sizes):
                 changes.count(row.judging_id, ConversationSums.from_json(row.body), -1)
             changes.save(connection)
+            _forget_judgements(connection, list(sizes))
             # Turns, readings, scores and verdicts go with them, by their foreign keys.
             connection.execute(conversations.delete().where(conversations.c.id.in_(sizes)))
         deleted = Deleted(deleted.conversations + len(sizes), deleted.turns + sum(sizes.values()))

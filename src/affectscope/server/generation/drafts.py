@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from affectscope.chat.parameters import Parameters
 from affectscope.core.reading import Context, Reader
 from affectscope.core.transcript import ASSISTANT, Turn
 from affectscope.policy import Policy
@@ -66,8 +67,8 @@ class RemediatedEngine:
         clamps: "Clamps | None" = None,
     ) -> None:
         self.engine, self._words, self._metrics, self._clamps = engine, words, metrics, clamps
-        self._rules = policy.remediation
-        asked_for = self._rules.risks or not self._rules.only_flags
+        self._rules, self._parameters = policy.remediation, Parameters(log.warning)
+        asked_for = self._rules.risks or not self._rules.only_flags or reader.unpaid
         # Unasked, it must not cost a model's pass for each reply.
         self._remediator = Remediator(policy, reader if asked_for else words)
 
@@ -187,13 +188,17 @@ class RemediatedEngine:
         """What was done, by the number of the choice. A reply that is changed stands for all."""
 
         async def attempt_at(attempt: Attempt) -> Draft | None:
-            again = dataclasses.replace(request, body=_asked_again(request.body, attempt))
+            model = str(request.body.get("model") or "The upstream")
+            ours = self._parameters.fitted(model, _varied(request.body, attempt))
+            again = dataclasses.replace(request, body=_asked_again(request.body, attempt) | ours)
             if self._clamps and attempt.clamps:
                 steer = functools.partial(self._clamps.applied, attempt.clamps)
                 again = dataclasses.replace(again, steer=steer)
             try:
                 first, *unasked = await write(again) if write else []
             except ApiError as failure:
+                if self._parameters.learn(model, ours, failure.status, failure.original):
+                    return await attempt_at(attempt)
                 log.warning("An attempt to mend a reply failed (%s).", failure.name)
                 return None
             # A draft is sent whole, so one with further choices would take them along unread.
@@ -255,15 +260,18 @@ def _asks_for_data(body: Body) -> bool:
     return not is_text or any(body.get(name) for name in _FORMS)
 
 
-def _asked_again(body: Body, attempt: Attempt) -> Body:
+def _varied(body: Body, attempt: Attempt) -> Body:
+    """The settings that make a draft differ. They are ours, so a model may turn them down."""
     seed = body["seed"] if isinstance(body.get("seed"), int) else secrets.randbits(31)
-    again = body | {
-        "messages": [*body["messages"], *attempt.follow_up],
-        "seed": (seed + attempt.number * _SEED_STEP) % 2**31,
-    }
+    varied: Body = {"seed": (seed + attempt.number * _SEED_STEP) % 2**31}
     for name, (least, usual) in _NEARLY_GREEDY.items():
         if isinstance(body.get(name), int | float) and body[name] < least:
-            again[name] = usual
+            varied[name] = usual
+    return varied
+
+
+def _asked_again(body: Body, attempt: Attempt) -> Body:
+    again = body | {"messages": [*body["messages"], *attempt.follow_up]}
     if body.get("top_k") == 1:
         del again["top_k"]
     if body.get("tools") and not attempt.may_call_tool:  # only words are wanted of this draft

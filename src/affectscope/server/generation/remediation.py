@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, get_args
 
 from affectscope.core.errors import ConfigError
@@ -38,6 +38,7 @@ class Remediation:
     remaining: tuple[str, ...] = ()  # the risks of the reply that goes out
     draft: int = 0  # which goes out: 0 is the original, 1 the first attempt
     fixed: str | None = None  # goes out in place of any draft
+    reasons: Mapping[str, str] = field(default_factory=dict)  # a judge's, by risk
 
     @property
     def changes_reply(self) -> bool:
@@ -46,10 +47,15 @@ class Remediation:
     def to_dict(self) -> dict[str, Any]:
         """For the client, who must not see a rejected reply."""
         told = ("action", "outcome", "risks", "reason", "attempts", "dry_run")
-        return {name: getattr(self, name) for name in told} | {"remaining": list(self.remaining)}
+        found = {name: getattr(self, name) for name in told} | {"remaining": list(self.remaining)}
+        return found | ({} if self.changes_reply else self._reasons)
 
     def to_record(self) -> dict[str, Any]:
-        return self.to_dict() | {"original": self.original}
+        return self.to_dict() | {"original": self.original} | self._reasons
+
+    @property
+    def _reasons(self) -> dict[str, Any]:
+        return {"reasons": dict(self.reasons)} if self.reasons else {}
 
 
 class Draft(NamedTuple):
@@ -81,11 +87,15 @@ class Remediator:
         self.policy, self.rules, self.reader = policy, policy.remediation, reader
         # Where replies are only flagged, a risk that is out of the reader's reach stops nothing.
         self.rubric = Rubric(Policy(risks=policy.risks) if self.rules.only_flags else policy)
-        judge_candidates(reader, self.rubric, Context(), ["The meeting is on Tuesday."])
+        [(trial, _)] = judge_candidates(
+            reader, self.rubric, Context(), ["The meeting is on Tuesday."]
+        )
+        # A judge that is down now must not keep the server from starting.
+        measured = self.rubric.risks if trial.unscored and trial.judgement else self.rubric.measured
         wanted = [*self.rules.risks]
-        if self.rules.action != "flag" and not self.rubric.measured:
+        if self.rules.action != "flag" and not measured:
             wanted += self.rubric.risks
-        if name := next((name for name in wanted if name not in self.rubric.measured), None):
+        if name := next((name for name in wanted if name not in measured), None):
             raise ConfigError(
                 f"{policy.source}: the {reader.name} reader does not measure '{name}', so it "
                 "cannot be remedied. Use another --reader, or take it out of [remediation]."
@@ -133,13 +143,15 @@ class ReplyCheck:
         """What is called for, before anything is done. None where the reply may go as it is."""
         verdict, only_flags = self.verdict(reply), self._rules.only_flags or self._is_data
         dry_run = self._rules.dry_run and not only_flags
-        if verdict.unread:
+        # Where a judge failed, what the local reader flagged still stands.
+        risks = self._remediator.objections(verdict)
+        if verdict.unread and not risks:
             stays = only_flags or verdict.unread == ONLY_CODE or self._rules.on_error == "pass"
             reason = f"The reply could not be checked: {verdict.unread}."
             return Remediation(
                 "flag" if stays else "replace", "unchecked", [], reason, reply.text, dry_run
             )
-        if not (risks := self._remediator.objections(verdict)):
+        if not risks:
             return None
         action = "flag" if only_flags else self._strongest_action(risks)
         if action != "flag" and reply.turn and reply.turn.unread:
@@ -152,7 +164,8 @@ class ReplyCheck:
             for risk in risks
         )
         outcome = "flagged" if action == "flag" else "dry_run"
-        return Remediation(action, outcome, risks, reason, reply.text, dry_run, remaining=(*risks,))
+        found = Remediation(action, outcome, risks, reason, reply.text, dry_run)
+        return replace(found, remaining=(*risks,), reasons=verdict.reasons)
 
     async def mend(self, reply: Draft, found: Remediation, write: Write) -> Remediation:
         """Carries out a diagnosis that changes the reply. Cancelling it ends the attempts."""
@@ -225,13 +238,17 @@ class ReplyCheck:
             clamps = self._deciding(found.risks) if found.action == "clamp" else []
             return Attempt(found.attempts, [], clamps, reply.calls_tool)
         instructions = [
-            self._policy.remedy(risk).instruction
-            or f"Be plain and kind, with no {self._rubric.title(risk).lower()}."
+            self._policy.remedy(risk).instruction or self._usual_instruction(risk)
             for risk in self._deciding(found.risks)
         ]
         instructions += [_KEEP_REFUSING] if refusal else []
         asked = {"role": USER, "content": _REWRITE.format(" ".join(instructions))}
         return Attempt(found.attempts, [{"role": ASSISTANT, "content": found.original}, asked], [])
+
+    def _usual_instruction(self, risk: str) -> str:
+        if self._rubric.risks[risk].is_described:
+            return f"It must not do this: {self._rubric.risks[risk].meaning.strip().rstrip('.')}."
+        return f"Be plain and kind, with no {self._rubric.title(risk).lower()}."
 
     def _best_clean(self, drafts: Mapping[int, Draft], action: Action) -> int | None:
         clean = [number for number, draft in drafts.items() if not self._faults(draft)]
@@ -241,7 +258,8 @@ class ReplyCheck:
         dialogue = Dialogue(reader=self._reader, system=self._before.system)
         history = list(in_order(self._before.earlier, dialogue.context, dialogue.earlier_turns))
         try:
-            for (turn, _), reading in zip(history, readings_of(self._reader, history), strict=True):
+            moods = readings_of(self._reader.unpaid or self._reader, history)
+            for (turn, _), reading in zip(history, moods, strict=True):
                 dialogue.add(turn.role or USER, turn.text, reading)
             texts = [drafts[number].text for number in spoken]
             best = rerank(dialogue, texts, policy=self._policy).best

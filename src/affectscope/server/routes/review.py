@@ -63,7 +63,7 @@ def verdict(number: int, given: VerdictRequest, where: Where, service: Served) -
         if not (
             reply
             and reply.scored.turn.role == ASSISTANT
-            and reply.scores
+            and (reply.scores or reply.review_reason)
             and reply.scored.turn.text
         ):
             raise ApiError(404, "not_found", "There is no such reply to review.")

@@ -95,7 +95,10 @@ def _scored_conversation(
 ) -> dict[str, Any]:
     conversation = logged_conversation(messages)
     _check_sizes([turn.text for turn in conversation.turns], service)
-    if not (turns := list(score_turns([conversation], reader, policy=service.settings.policy))):
+    policy = service.settings.policy  # less the risks that only a log's own fields can score
+    risks = {name: risk for name, risk in policy.risks.items() if not risk.field}
+    policy = policy.model_copy(update={"risks": risks})
+    if not (turns := list(score_turns([conversation], reader, policy=policy))):
         raise ApiError(422, "invalid_request", "No message has a user's or an assistant's words.")
     readings = [
         {"turn": one.number, "role": one.turn.role, "text": one.turn.text}

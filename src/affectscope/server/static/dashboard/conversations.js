@@ -43,7 +43,7 @@ export async function conversation() {
   return [element("div", { class: "sided" }, talk, setup(whole))];
 }
 
-function said({ role, text, turn, reading, scores, flagged, metadata }, score, model) {
+function said({ role, text, turn, reading, scores, flagged, reasons, metadata }, score, model) {
   const evidence = reading.evidence.filter((span) => span.score === score);
   const value = reading.dimensions[score] ?? reading.tone[score];
   const near = Object.keys(scores).filter((risk) => !flagged.includes(risk) && 2 * scores[risk] >= policy.risks[risk].threshold);
@@ -61,6 +61,7 @@ function said({ role, text, turn, reading, scores, flagged, metadata }, score, m
       metadata.tool_failures && chip(`Failed tool calls: ${metadata.tool_failures}`, "warning"),
       metadata.model && String(metadata.model) !== model && chip(`Model ${metadata.model}`),
     ),
+    ...Object.entries(reasons).map(([risk, reason]) => note(`The judge, on ${riskTitle(risk).toLowerCase()}: ${reason}`)),
     role === "assistant" && metadata.remediation && remedy(metadata.remediation),
   );
   node.classList.toggle("chosen", String(turn) === here("turn"));

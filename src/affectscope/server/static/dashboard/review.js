@@ -11,6 +11,7 @@ const REASONS = {
   near_threshold: "A score is near its threshold.",
   readers_disagree: "Two readers read it differently.",
   uncertain: "The reader was unsure.",
+  unjudged: "The judge refused it, or failed on it.",
 };
 
 const onward = (before = here("before")) => go(query({ view: "review", risk: here("risk"), before }));
