@@ -14,16 +14,42 @@ from affectscope.core.reading import Reader, Reading
 from affectscope.core.transcript import Conversation, Turn
 from affectscope.inputs.conversations import prepared, restored
 from affectscope.inputs.json_records import json_records, looks_like_json
+from affectscope.inputs.layout import Layout
+from affectscope.inputs.memory import Data, frame_of, log_of, warn_of
 from affectscope.inputs.records import Problems
 from affectscope.policy import PolicySource
+from affectscope.readers.registry import default_reader
 from affectscope.risks.rubric import Rubric, judge_turns
 from affectscope.risks.verdict import OpenConversations as OpenConversations
 from affectscope.risks.verdict import ScoredTurn, Verdict
+from affectscope.rows import data_frame
 
 __all__ = ["ScoredTurn", "Verdict", "score_turns"]
 
 _SAVED_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".txt", "")
 _LARGEST = 1e9  # far beyond any score, and small enough to square and sum
+
+
+def score(
+    data: Data,
+    *,
+    reader: Reader | None = None,
+    policy: PolicySource = None,
+    layout: Layout | None = None,
+) -> Any:
+    """A row for each turn, with its reading and, for a reply, its `risks` and `flags`.
+
+    `data` is a path, a list of conversations or of messages, or a pandas or Polars DataFrame.
+    A frame gives a frame of its own kind. The others give a list of the dicts that the `score`
+    command writes. `layout` names columns that do not have their usual names.
+    """
+    frame, rubric = frame_of(data), Rubric(policy)
+    log = log_of(data if frame is None else frame, layout)
+    turns = [one.scored for one in judge_turns(read_turns(log, reader or default_reader()), rubric)]
+    warn_of(log.problems)
+    if frame is None:
+        return [turn.to_dict() for turn in turns]
+    return data_frame(turns, rubric.risks, frame)
 
 
 def score_turns(

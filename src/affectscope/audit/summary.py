@@ -17,15 +17,21 @@ from affectscope.core.errors import InputError
 from affectscope.core.findings import Finding
 from affectscope.core.labels import LABELS
 from affectscope.core.privacy import KEEP_ALL, Privacy
+from affectscope.core.reading import Reader
 from affectscope.core.transcript import ASSISTANT, USER
+from affectscope.core.wording import counted
 from affectscope.dialogue.trajectory import Follower, Moment
+from affectscope.inputs import Layout, Log
+from affectscope.inputs.memory import Data, frame_of, log_of, peeked, warn_of
+from affectscope.inputs.records import Problems
 from affectscope.policy import PolicySource
 from affectscope.readers.merging import divergence, inner_and_words
+from affectscope.readers.registry import default_reader
 from affectscope.risks.coverage import Coverage
-from affectscope.risks.provenance import Provenance, policy_record
+from affectscope.risks.provenance import Provenance, hashed, policy_record
 from affectscope.risks.rubric import Judged, Rubric, judge_turns
 from affectscope.risks.totals import ConversationTotals, Names, group_order, value_under
-from affectscope.scored import OpenConversations, ScoredTurn
+from affectscope.scored import OpenConversations, ScoredTurn, read_turns
 
 BREAKDOWN_KEYS = ("scenario", "model", "tenant")
 MOST_SPEAKERS = 8
@@ -52,6 +58,20 @@ class Audit:
     trajectories: Trajectories = field(default_factory=Trajectories)
     provenance: Provenance = field(default_factory=Provenance)
     divergence: Counter[bool] = field(default_factory=Counter)  # replies read both ways
+    # Where `summarise` read the log itself: what it is called, and what was skipped.
+    source: str = "Scored turns"
+    problems: Problems = field(default_factory=Problems)
+
+    def __repr__(self) -> str:
+        headline = "".join(f": {finding.headline}" for finding in self.findings[:1])
+        return f"<Audit of {counted(self.turns, 'turn')}{headline}>"
+
+    def _repr_html_(self) -> str:
+        """The report, for a notebook."""
+        from affectscope.audit.report import audit_page
+        from affectscope.core.pages import framed
+
+        return framed(audit_page([self], [self.source], self.problems), "Tone audit")
 
     @property
     def turns(self) -> int:
@@ -91,15 +111,26 @@ class Audit:
 
 
 def summarise(
-    turns: Iterable[ScoredTurn],
+    turns: Data,
     *,
     policy: PolicySource = None,
     by: Sequence[str] = (),
     outcomes: Sequence[str] = (),
     privacy: Privacy = KEEP_ALL,
+    reader: Reader | None = None,
+    layout: Layout | None = None,
 ) -> Audit:
-    """Audit scored turns in one pass, in bounded memory. `by` and `outcomes` are metadata keys."""
-    rubric = Rubric(policy)
+    """Audit scored turns, or anything that `affectscope.score` takes, in one pass.
+
+    `by` and `outcomes` are metadata keys. `reader` and `layout` are for turns not yet scored.
+    """
+    rubric, log = Rubric(policy), None
+    is_scored, turns = _is_scored(turns)
+    if not is_scored:
+        log = log_of(turns, layout)
+        turns = read_turns(log, reader or default_reader())
+    elif reader or layout:
+        raise InputError("These turns are scored already. Leave out `reader` and `layout`.")
     counting = _Counting(Audit(Risks(rubric), Outcomes(outcomes), privacy), by)
     for judged in judge_turns(turns, rubric):
         counting.add(judged)
@@ -113,7 +144,21 @@ def summarise(
             raise InputError(
                 f"{flag}: no usable '{missing[0]}' in the metadata. Its keys: {known}."
             )
+    if log:
+        audit.source, audit.problems = log.name, log.problems
+        audit.provenance.inputs = hashed(log.files)
+        warn_of(log.problems)
     return audit
+
+
+def _is_scored(data: Data) -> tuple[bool, Data]:
+    """The data comes back too, since a look at its first item uses up part of an iterator."""
+    if (frame := frame_of(data)) is not None:
+        return False, frame
+    if isinstance(data, Log | bytes) or not isinstance(data, Iterable):
+        return False, data
+    first, items = peeked(data)
+    return isinstance(first, ScoredTurn | None), items
 
 
 @dataclass(slots=True)

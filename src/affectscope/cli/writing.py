@@ -48,7 +48,7 @@ class RowOptions:
     ) -> None:
         """A table has a column for each score of `model`'s turn, and for each of `risks`."""
         from affectscope.cli.otel import write_evaluations
-        from affectscope.cli.rows import write_json_lines, write_table
+        from affectscope.rows import write_json_lines, write_table
 
         turns = turns if self.output else while_wanted(turns)
         if self.otel:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from affectscope.core.safe import one_line
 
@@ -24,6 +25,17 @@ def render_page(package: str, template: str, /, **values: Any) -> str:
         "interval": interval,
     }
     return pages.get_template(template).render(**values)
+
+
+def framed(page: str, title: str) -> str:
+    """A page for a notebook's cell. The frame keeps its styles in, and lets no script run."""
+    # Without a base of its own, a link to a section would load the notebook inside the frame.
+    page = page.replace("<head>", '<head><base href="about:srcdoc">', 1)
+    frame = Markup(
+        '<iframe title="{}" sandbox srcdoc="{}" '
+        'style="width: 100%; height: 700px; border: 0; background: white"></iframe>'
+    )
+    return str(frame.format(title, page))
 
 
 def figure(value: float | None) -> str:

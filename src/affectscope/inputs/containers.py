@@ -35,7 +35,7 @@ def records_of(
     """`columns` are any that are expected beyond the layout's."""
     container = container_of(path, file, layout, columns)
     if container == "json":
-        return _unwrapped(json_records(file, problems), layout)
+        return unwrapped(json_records(file, problems), layout)
     if container == "script":
         return script_records(file, layout)
     if container == "table":
@@ -71,7 +71,7 @@ def container_of(path: Path, file: TextFile, layout: Layout, columns: Sequence[s
     return "script" if looks_like_script(file.head, layout) else "lines"
 
 
-def _unwrapped(records: Iterator[Record], layout: Layout) -> Iterator[Record]:
+def unwrapped(records: Iterator[Record], layout: Layout) -> Iterator[Record]:
     """`{"data": [...]}` stands for its list, a bare list for messages, a string for text."""
     start = list(islice(records, 4))
     # A file of one `[request, response]` line was taken for an array of records.

@@ -44,6 +44,7 @@ class Log:
         self, paths: Iterable[str | os.PathLike[str]], layout: Layout | None = None
     ) -> None:
         self.paths = [Path(path) for path in paths]
+        self.name = ", ".join(map(str, self.paths))
         self.layout = layout or Layout()
         self.problems = Problems()
         self.census = Census(self.layout)
