@@ -25,8 +25,8 @@ Data: TypeAlias = Any
 _KINDS = "a path, a list of conversations or of messages, or a pandas or Polars DataFrame"
 
 
-def log_of(data: Data, layout: Layout | None = None, name: str = "The data") -> Log:
-    """`name` is what messages call data that is not in a file."""
+def log_of(data: Data, layout: Layout | None = None, name: str = "data") -> Log:
+    """`name` stands for the name of a file, where there is none."""
     if isinstance(data, Log):
         if layout not in (None, data.layout):
             raise InputError("A Log has a layout of its own. Give this one to Log(paths, layout).")

@@ -1,0 +1,1 @@
+"""The verdict inside evaluation tools. Each module imports its own tool, and nothing else does."""
