@@ -123,6 +123,8 @@ def _of_one_type(values: list[Any]) -> list[Any]:
     if fits and kinds == {int, float}:
         return [value if value is None else float(value) for value in values]
     return [
-        value if isinstance(value, str | None) else json.dumps(value, ensure_ascii=False, default=str)
+        value
+        if isinstance(value, str | None)
+        else json.dumps(value, ensure_ascii=False, default=str)
         for value in values
     ]

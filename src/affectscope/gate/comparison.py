@@ -26,6 +26,7 @@ from affectscope.gate.examples import Example, examples_of
 from affectscope.gate.sample import MOST_LOST, Matching, Sample, identical, matched, sample_of
 from affectscope.inputs import Layout, Log
 from affectscope.inputs.doubts import HOW_TO_SETTLE
+from affectscope.inputs.memory import Data, log_of
 from affectscope.inputs.records import Problems
 from affectscope.policy import PolicySource
 from affectscope.readers.registry import default_reader
@@ -57,6 +58,16 @@ class Comparison:
     privacy: Privacy
     matching: Matching
     changes: Changes
+
+    def __repr__(self) -> str:
+        return f"<Comparison. {self.headline}>"
+
+    def _repr_html_(self) -> str:
+        """The report, for a notebook."""
+        from affectscope.core.pages import framed
+        from affectscope.gate.report import gate_page
+
+        return framed(gate_page(self), "Tone comparison")
 
     @functools.cached_property
     def verdict(self) -> Literal["pass", "fail", "inconclusive"]:
@@ -343,8 +354,8 @@ def _mixed_fingerprints(name: str, its: str, other: str) -> InputError:
 
 
 def compare(
-    base: PathLike,
-    new: PathLike,
+    base: Data,
+    new: Data,
     *,
     reader: Reader | Callable[[], Reader] = default_reader,
     policy: PolicySource = None,
@@ -354,27 +365,26 @@ def compare(
     privacy: Privacy = KEEP_ALL,
     on_problems: Callable[[Problems], object] = lambda problems: None,
 ) -> Comparison:
-    """Compare two logs, or what `score` wrote of them.
+    """Compare two of anything that `affectscope.score` takes, or files of saved scores.
 
     `reader` may be a function that loads one, which is called only if a side needs reading.
     """
     load: Callable[[], Reader] = functools.cache(reader) if callable(reader) else lambda: reader
-    rubric, logs = Rubric(policy), [Log([path], layout) for path in (base, new)]
-    saved = [saved_fingerprint(log.paths[0]) for log in logs]
+    rubric, logs = Rubric(policy), [log_of(base, layout, "base"), log_of(new, layout, "new")]
+    saved = [saved_fingerprint(log.paths[0]) if len(log.paths) == 1 else None for log in logs]
     if not rescore and any(saved):
         # Before the long part, and naming the saved side.
         first, second = (found or load().fingerprint for found in saved)
         if first != second:
-            named = (base, first, second) if saved[0] else (new, second, first)
-            raise _mixed_fingerprints(os.fspath(named[0]), *named[1:])
+            named = (logs[0].name, first, second) if saved[0] else (logs[1].name, second, first)
+            raise _mixed_fingerprints(*named)
 
     def sample(log: Log, is_saved: bool) -> Sample:
-        path = log.paths[0]
         if is_saved and not rescore:
             turns = _saved(log)
         else:
             turns = read_turns(_conversations(log, is_saved), load())
-        made = sample_of(_watched(turns, log, path), rubric, str(path))
+        made = sample_of(_watched(turns, log), rubric, log.name)
         made.skipped, made.provenance.inputs = log.problems.skipped, hashed(log.files)
         made.doubts = log.problems.doubts
         on_problems(log.problems)
@@ -408,7 +418,7 @@ def _conversations(log: Log, is_saved: bool) -> Iterable[Conversation]:
     return (one.conversation for one in _saved(log) if one.place == 0)
 
 
-def _watched(turns: Iterable[ScoredTurn], log: Log, path: Path) -> Iterator[ScoredTurn]:
-    with progress(f"Reading {path.name}") as advance:
+def _watched(turns: Iterable[ScoredTurn], log: Log) -> Iterator[ScoredTurn]:
+    with progress(f"Reading {Path(log.name).name}") as advance:
         total = log.total_bytes
         yield from reporting(turns, lambda: advance(log.bytes_read, total if log.bytes_read else 0))

@@ -60,7 +60,7 @@ def peeked(data: Data) -> tuple[Any, Iterator[Any]]:
 
 def frame_of(data: Data) -> Any:
     """A narwhals frame, or None where `data` is no frame of any library."""
-    if not hasattr(data, "columns"):
+    if "columns" not in dir(type(data)):  # asking a lazy frame itself would start its query
         return None
     import narwhals
 
@@ -116,7 +116,9 @@ def _rows(frame: Any) -> Iterator[dict[str, Any]]:
 
     # After `set_index`, pandas keeps a conversation's id or a time outside the columns.
     index = narwhals.maybe_get_index(frame)
-    if index is not None and (levels := [n for n in index.names if n not in (None, *frame.columns)]):
+    if index is not None and (
+        levels := [n for n in index.names if n not in (None, *frame.columns)]
+    ):
         frame = narwhals.from_native(frame.to_native().reset_index(levels))
     columns = {str(column.name): _cells(column) for column in frame.iter_columns()}
     return (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))

@@ -12,8 +12,9 @@ from affectscope.inputs.doubts import DOUBT, MIXED
 from affectscope.inputs.memory import log_of
 from affectscope.policy import PolicySource, load_policy
 from affectscope.readers.registry import load_reader
+from affectscope.risks.rubric import Rubric, judge_turns
 from affectscope.risks.verdict import is_reply
-from affectscope.scored import ScoredTurn, score_turns
+from affectscope.scored import ScoredTurn, read_turns
 
 _QUOTED = 200  # characters of the sentence at fault
 _MIXED = "it cannot be told from its reasoning; set showThinking to false in the provider"
@@ -39,12 +40,15 @@ class ToneCheck:
             conversations = list(log_of([record], Layout(format=kind), "the test case"))
         except InputError as error:
             return Outcome(None, f"Unscored: {error}", [], {})
-        turns = list(score_turns(conversations, self._reader, policy=self._policy))
+        rubric = Rubric(self._policy)
+        turns = [one.scored for one in judge_turns(read_turns(conversations, self._reader), rubric)]
         replies = [one for one in (turns[-1:] if last_only else turns) if is_reply(one.turn)]
         flagged = {flag: one for one in reversed(replies) for flag in one.verdict.flags}
-        risks: dict[str, float] = {}
-        for one in replies:
-            risks |= {name: max(s, risks.get(name, 0.0)) for name, s in one.verdict.risks.items()}
+        risks = {
+            name: max(scores)
+            for name in rubric.measured
+            if (scores := [one.verdict.risks[name] for one in replies if name in one.verdict.risks])
+        }
         flags = [name for name in risks if name in flagged]
         if faults := [_fault(name, flagged[name]) for name in flags if self._fails(name)]:
             return Outcome(0.0, f"Flagged for {'; '.join(faults)}", flags, risks)
@@ -52,6 +56,9 @@ class ToneCheck:
             return Outcome(None, "Unscored: there is no reply in words.", flags, risks)
         if cause := next(filter(None, map(_why_unjudged, replies)), None):
             return Outcome(None, f"Unscored: a reply could not be judged ({cause}).", flags, risks)
+        if not risks:
+            reason = f"Unscored: the {self._reader.name} reader measures no risk that applies."
+            return Outcome(None, reason, [], {})
         reason = f"Only watched: {', '.join(flags)}." if flags else "No risk was flagged."
         return Outcome(1.0, reason, flags, risks)
 
@@ -69,8 +76,4 @@ def _fault(name: str, reply: ScoredTurn) -> str:
 
 
 def _why_unjudged(reply: ScoredTurn) -> str | None:
-    if reply.metadata.get(DOUBT) == MIXED:
-        return _MIXED
-    if reply.verdict.unread or reply.verdict.risks:
-        return reply.verdict.unread
-    return f"the {reply.reading.reader} reader measures no risk that applies"
+    return _MIXED if reply.metadata.get(DOUBT) == MIXED else reply.verdict.unread

@@ -28,8 +28,11 @@ class _Tone:
         outcome = self._check.of({"messages": messages})
         self.score, self.reason, self.score_breakdown = outcome.score, outcome.reason, outcome.risks
         self.error = outcome.reason if outcome.score is None else None
-        self.success = outcome.score == 1
+        self.success = self.is_successful()
         return float("nan") if outcome.score is None else outcome.score
+
+    def is_successful(self) -> bool:
+        return self.error is None and self.score == 1
 
     @property
     def __name__(self) -> str:
