@@ -58,7 +58,7 @@ def conversations(reply, labels):
 
 
 def marks_in(outputs, pattern):
-    """Where each is, with the text round it. A hash or a score may hold a mark's digits by chance."""
+    """Where each is. Hashes and scores are left out, as they may hold the digits by chance."""
     found = []
     for name, text in outputs.items():
         text = re.sub(r"\\u([\da-f]{4})", lambda code: chr(int(code[1], 16)), html.unescape(text))

@@ -52,7 +52,7 @@ _AMOUNTS = (
     rf"|{_START}[1-9]\d{{0,2}}(?:,\d{{3}})++(?:\.\d\d?)?{_END}"
     rf"|{_START}(?<!\d\s)[1-9]\d{{0,2}}(?:[^\S\r\n]\d{{3}}|\.\d{{3}}){{1,3}},\d\d(?!\d)"
 )
-_DECIMAL = r"(?:[1-9]?\d\.\d{1,20}|[1-9]\d{0,6}\.\d\d?)"
+_DECIMAL = r"(?:[1-9]?\d\.\d{1,20}|[1-9]\d{0,6}\.\d{1,3})"
 _DECIMALS = rf"{_START}{_DECIMAL}(?:(?:{_DASH}|/){_DECIMAL})?{_END}"
 # With no "v" before it, a version has a short part in the middle, as no phone number does.
 _VERSIONS = (
@@ -96,6 +96,8 @@ def _is_series(groups: list[str]) -> bool:
 
 def _is_private(number: str) -> bool:
     groups = _groups(number)
+    if re.fullmatch(r"[1-9]\d{3}\u2013\d{4}", number) and groups[0] < groups[1]:
+        return False  # a range
     is_round = re.fullmatch(r"\d{3}0{4,}|\d{4}000", "".join(groups))
     in_thousands = len(groups) == 1 or all(len(run) == 3 for run in groups[1:])
     return not (is_round and in_thousands) and not _is_series(groups)
@@ -103,7 +105,7 @@ def _is_private(number: str) -> bool:
 
 def _is_dialled(number: str) -> bool:
     """One that begins as only a phone number does, and is no signed decimal."""
-    return not re.fullmatch(r"\+(?:0\.\d+|\d\.\d{1,8}|\d{1,7}\.\d\d?)", number)
+    return not re.fullmatch(r"\+ ?(?:0\.\d+|\d\.\d{1,8}|\d{1,7}\.\d\d?)", number)
 
 
 def passes_luhn(digits: str) -> bool:
