@@ -114,6 +114,7 @@ def by_reply(rows):
             **{key: row[key] for key in VERDICT},
             "tenant": fold(row["metadata"]["tenant"]),
             "model": row["metadata"]["model"],
+            "id": row["reading"].get("reply_id"),
             "valence": row["reading"]["dimensions"].get("valence"),
         }
         for row in rows

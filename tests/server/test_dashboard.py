@@ -79,6 +79,21 @@ def test_review_by_keyboard_then_agreement_and_download(page, url):
     assert json.loads(saved.value.path().read_text())["label"] == "yes"
 
 
+def test_a_random_review_is_recorded_as_such_and_gives_the_line_to_add(page, url):
+    page.goto(f"{url}?view=review")
+    page.get_by_label("Your name").fill("Bob")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="Review a random sample").click()
+    shown(page, "drawn at random")
+    with page.expect_request("**/verdict") as sent:
+        page.get_by_role("button", name="Submit").click()
+    assert sent.value.post_data_json["random"] is True
+    shown(page, re.compile(r"[0-9a-f]{16}-[0-9a-f]{8} over_apology wrong"))
+    page.get_by_role("button", name="Next").click()
+    shown(page, "Unticked means no")
+    assert "random=true" in page.url
+
+
 def test_an_alert_is_acknowledged_and_leads_to_its_view(page, url):
     alert = {"id": 7, "state": "open", "tenant": None, "headline": MARKUP, "detail": "Up."}
     alert |= {"since": "2026-03-03", "risk": "over_apology", "examples": [], "changed": ["m1"]}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from statistics import NormalDist
 from typing import TYPE_CHECKING
 
+from affectscope.audit.corrected_rates import sample_findings
 from affectscope.audit.reasons import Kind, gravest_first
 from affectscope.audit.roles import NO_ROLE, Breakdown, RoleTotals, noun
 from affectscope.audit.trajectories import Trajectories
@@ -31,6 +32,8 @@ def findings_of(audit: "Audit") -> list[Finding]:
             found += _mood(role, totals, audit.breakdown)
     found += _coverage(audit)
     found += _limits(audit)
+    found += sample_findings(audit.sample, audit.risks) if audit.sample else ()
+    found += [audit.corrections.finding] if audit.corrections else ()
     found += _trajectories(audit.trajectories)
     found += _outcomes(audit.outcomes)
     if divergence := audit.divergence:

@@ -18,6 +18,7 @@ from affectscope.core.safe import one_line, printable
 from affectscope.core.transcript import ASSISTANT
 from affectscope.inputs.records import Problems
 from affectscope.readers.merging import inner_and_words
+from affectscope.risks.corrections import line_to_add
 from affectscope.risks.provenance import policy_record, provenance_facts
 
 _EXCERPT, _WHOLE_TEXT, _CONTEXT = 600, 10_000, 240  # characters
@@ -134,4 +135,7 @@ def _card(example: Notable, group: NotableGroup) -> dict[str, Any]:
         "reasons": [r for r in sorted(example.reasons, key=gravest_first) if r.kind != "mood"],
         "why": scored.verdict.reasons.get(reason.name) if reason.is_risk else None,
         "repeats": example.repeats,
+        "correction": reason.is_risk
+        and line_to_add(reading.reply_id, scored.verdict, reason.name, is_fault=False),
+        "corrected": reason.is_risk and scored.verdict.corrected.get(reason.name),
     }

@@ -2,10 +2,11 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from affectscope.audit.corrected_rates import CorrectedRates, corrected_rates
 from affectscope.audit.findings import findings_of
 from affectscope.audit.notable import NotableGroup, Shortlist
 from affectscope.audit.reasons import DIVERGENCE, reasons_for
@@ -27,7 +28,9 @@ from affectscope.inputs.records import Problems
 from affectscope.policy import PolicySource
 from affectscope.readers.merging import divergence, inner_and_words
 from affectscope.readers.registry import default_reader
+from affectscope.risks.corrections import CorrectionCount
 from affectscope.risks.coverage import Coverage
+from affectscope.risks.labelled import LabelledSample
 from affectscope.risks.provenance import Provenance, hashed, policy_record
 from affectscope.risks.rubric import Judged, Rubric, judge_turns
 from affectscope.risks.totals import ConversationTotals, Names, group_order, value_under
@@ -58,6 +61,9 @@ class Audit:
     trajectories: Trajectories = field(default_factory=Trajectories)
     provenance: Provenance = field(default_factory=Provenance)
     divergence: Counter[bool] = field(default_factory=Counter)  # replies read both ways
+    corrections: CorrectionCount = field(default_factory=CorrectionCount)
+    raised: Counter[str] = field(default_factory=Counter)  # conversations flagged, uncorrected
+    sample: CorrectedRates | None = None
     # Where `summarise` read the log itself: what it is called, and what was skipped.
     source: str = "Scored turns"
     problems: Problems = field(default_factory=Problems)
@@ -72,6 +78,11 @@ class Audit:
         from affectscope.core.pages import framed
 
         return framed(audit_page([self], [self.source], self.problems), "Tone audit")
+
+    def correct_by(self, sample: LabelledSample) -> None:
+        """Also give each rate corrected for the reader's errors on a sample of these turns."""
+        self.sample = corrected_rates(sample, self.risks, self.raised)
+        self.findings = findings_of(self)
 
     @property
     def turns(self) -> int:
@@ -94,6 +105,8 @@ class Audit:
             "replies": self.coverage.to_dict(),
             "findings": [finding._asdict() for finding in self.findings],
             "risks": self.risks.to_dict(),
+            "corrections": self.corrections.to_dict(),
+            "sample": self.sample and self.sample.to_dict(),
             "broken_limits": [breach.to_dict() for breach in self.breaches],
             "roles": roles(self.roles),
             "by": {
@@ -119,6 +132,7 @@ def summarise(
     privacy: Privacy = KEEP_ALL,
     reader: Reader | None = None,
     layout: Layout | None = None,
+    on_turn: Callable[[Judged], object] = lambda judged: None,
 ) -> Audit:
     """Audit scored turns, or anything that `affectscope.score` takes, in one pass.
 
@@ -134,6 +148,7 @@ def summarise(
     counting = _Counting(Audit(Risks(rubric), Outcomes(outcomes), privacy), by)
     for judged in judge_turns(turns, rubric):
         counting.add(judged)
+        on_turn(judged)
     audit = counting.finished()
     for flag, keys, found in (
         ("--by", by, audit.breakdown),
@@ -165,6 +180,7 @@ def _is_scored(data: Data) -> tuple[bool, Data]:
 class _OpenConversation:
     totals: ConversationTotals = field(default_factory=ConversationTotals)
     steps: ReplySteps = field(default_factory=ReplySteps)
+    raised: set[str] = field(default_factory=set)
     # By role, and by the turn's value under each key of the breakdown.
     scores: dict[tuple[str, tuple[str, ...]], ScoreSums] = field(default_factory=dict)
 
@@ -176,6 +192,7 @@ class _Counting:
         keys = {key.casefold(): key for key in (*by, *BREAKDOWN_KEYS)}.values()
         self.keys_seen: set[str] = set()
         self._audit, self._shortlist = audit, Shortlist()
+        audit.corrections = CorrectionCount(audit.risks.rubric.corrections)
         self._roles: Roles = defaultdict(RoleTotals)
         self._groups: Breakdown = {
             key: defaultdict(lambda: defaultdict(RoleTotals)) for key in keys
@@ -208,6 +225,8 @@ class _Counting:
         self._shortlist.offer(role, scored, reasons)
         conversation = self._open.of(scored)
         conversation.totals.add(judged)
+        conversation.raised.update(judged.verdict.uncorrected_flags)
+        audit.corrections.add(scored)
         conversation.steps.add(judged, bool(rubric.objections(judged.verdict)))
         conversation.scores.setdefault((role, values), ScoreSums()).add(reading)
         if speaker is not None:
@@ -217,6 +236,7 @@ class _Counting:
         audit, totals = self._audit, conversation.totals
         audit.conversations += 1
         audit.coverage.add(totals)
+        audit.raised.update(conversation.raised)
         audit.risks.add(totals, self._risk_groups(conversation))
         audit.trends.add(conversation.steps)
         audit.outcomes.add(totals, conversation.steps.means())

@@ -1,5 +1,5 @@
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,25 +10,27 @@ from affectscope.cli.console import print_json, show_findings, tell
 from affectscope.cli.judge_options import JudgeOptions
 from affectscope.cli.options import (
     LOGS_HELP,
+    CorrectionFiles,
     InputOptions,
     Json,
     Mask,
     NoText,
     PolicyFile,
     ReaderOptions,
+    flag,
 )
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.store_options import DEFAULT_STORE, FilterOptions, StoreOptions, files_of
 from affectscope.core.errors import ConfigError, InputError
 from affectscope.core.files import atomic_output, check_output
 from affectscope.core.reading import Reader
-from affectscope.scored import ScoredTurn
 
 if TYPE_CHECKING:
     from affectscope.audit import Audit
     from affectscope.inputs.records import Problems
+    from affectscope.policy import Policy
 
-Summed = Callable[[Iterable[ScoredTurn]], "Audit"]
+Summed = Callable[..., "Audit"]
 
 
 def audit(
@@ -43,6 +45,7 @@ def audit(
         Path | None, typer.Option("-o", "--output", help="Write the report, one HTML file, here.")
     ] = None,
     policy: PolicyFile = None,
+    corrections: CorrectionFiles = None,
     by: Annotated[
         list[str] | None,
         typer.Option(
@@ -63,6 +66,18 @@ def audit(
             help="Exit with 1 if a limit is broken, and 2 if the log was not read in full.",
         ),
     ] = False,
+    judge_sample: Annotated[
+        int | None,
+        flag(
+            "Judge",
+            "--judge-sample",
+            "N",
+            "Have the judge label only this many random conversations, and give each rate "
+            "corrected for the local reader's errors.",
+            min=20,
+            max=5000,
+        ),
+    ] = None,
     mask: Mask = False,
     no_text: NoText = False,
     as_json: Json = False,
@@ -72,19 +87,24 @@ def audit(
     Example: `affectscope audit chats.jsonl -o report.html`
     """
     from affectscope.audit import summarise
+    from affectscope.audit.judge_sample import judging_all
     from affectscope.core.privacy import Privacy
     from affectscope.inputs.records import Problems
     from affectscope.policy import load_policy
 
-    rules, privacy = load_policy(policy), Privacy(mask=mask, no_text=no_text)
+    rules, privacy = load_policy(policy, corrections), Privacy(mask=mask, no_text=no_text)
     summed = functools.partial(
         summarise, policy=rules, by=by or (), outcomes=outcome or (), privacy=privacy
     )
+    if judge_sample and not (logs and judge.judge):
+        raise ConfigError("--judge-sample needs a log, and --judge URL --judge-model NAME.")
     if logs:
         if filters != FilterOptions():
             raise ConfigError("Filters such as --tenant select from a store. Use --db, or --by.")
-        loading = judge.behind(scale.reader(readers), rules, privacy)
-        result, problems = _of_logs(logs, inputs, loading, summed, output)
+        loading = judge.behind(
+            scale.reader(readers), judging_all(rules) if judge_sample else rules, privacy
+        )
+        result, problems = _of_logs(logs, inputs, loading, summed, output, judge_sample, rules)
         audits, sources = [result], [path.name for path in logs]
     elif judge != JudgeOptions():
         raise ConfigError(
@@ -97,7 +117,10 @@ def audit(
             "choose among its readers with --fingerprint."
         )
     else:
-        (audits, sources), problems = _of_store(database, filters, summed, output), Problems()
+        (audits, sources), problems = (
+            _of_store(database, filters, summed, output, rules),
+            Problems(),
+        )
     if output:
         from affectscope.audit.report import audit_page
 
@@ -136,7 +159,10 @@ def _of_logs(
     loading: AbstractContextManager[Reader],
     summed: Summed,
     output: Path | None,
+    sample: int | None,
+    policy: "Policy",
 ) -> tuple["Audit", "Problems"]:
+    from affectscope.audit.judge_sample import Draw
     from affectscope.cli.logs import scoring
     from affectscope.inputs import Log
     from affectscope.risks.provenance import hashed
@@ -144,25 +170,46 @@ def _of_logs(
     log = Log(paths, inputs.layout())
     if output:
         check_output(output, log.files)
-    with loading as reader, scoring(log, reader) as turns:
-        result = summed(turns)
+    with loading as reader:
+        if sample is None:
+            with scoring(log, reader) as turns:
+                result = summed(turns)
+        else:
+            local, draw = reader.unpaid or reader, Draw(sample)
+            if beyond := policy.beyond(local.measures):
+                raise ConfigError(
+                    f"Only the judge can read for '{beyond[0]}', so a sample has nothing to "
+                    "correct. Leave out --judge-sample, or give that risk enabled = false."
+                )
+            with scoring(log, local) as turns:
+                result = summed(turns, on_turn=draw.add)
+            result.correct_by(draw.labelled(reader, policy))
     result.provenance.inputs = hashed(log.files)
     return result, log.problems
 
 
 def _of_store(
-    database: StoreOptions, filters: FilterOptions, summed: Summed, output: Path | None
+    database: StoreOptions,
+    filters: FilterOptions,
+    summed: Summed,
+    output: Path | None,
+    policy: "Policy",
 ) -> tuple[list["Audit"], list[str]]:
     """One for each fingerprint, since their scores are never averaged together."""
+    from affectscope.store.random_review import reviewed_sample
+
     if database.db is None and not Path(DEFAULT_STORE).is_file():
         raise InputError("Name a log, as in: affectscope audit chats.jsonl. Or a store, with --db.")
     where, audits = filters.filter(), []
-    with database.open() as store:
+    with database.open(policy=policy) as store:
         if output:
             check_output(output, files_of(store))
         for fingerprint in store.fingerprints(where):
-            with closing(store.turns(where._replace(fingerprint=fingerprint))) as turns:
+            theirs = where._replace(fingerprint=fingerprint)
+            with closing(store.turns(theirs)) as turns:
                 audits.append(summed(turns))
+            if sample := reviewed_sample(store, theirs):
+                audits[-1].correct_by(sample)
         if not audits:
             raise InputError("The store holds no such turns. `affectscope store info` shows it.")
         chosen = [f"{key} {value}" for key, value in where._asdict().items() if value is not None]

@@ -8,7 +8,15 @@ import typer
 
 from affectscope.cli.console import print_json, show_findings, tell, terminal
 from affectscope.cli.judge_options import JudgeOptions
-from affectscope.cli.options import InputOptions, Json, Mask, NoText, PolicyFile, ReaderOptions
+from affectscope.cli.options import (
+    CorrectionFiles,
+    InputOptions,
+    Json,
+    Mask,
+    NoText,
+    PolicyFile,
+    ReaderOptions,
+)
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.core.errors import ConfigError, OutputError
 from affectscope.core.files import atomic_output, check_output
@@ -38,6 +46,7 @@ def compare(
         ),
     ] = None,
     policy: PolicyFile = None,
+    corrections: CorrectionFiles = None,
     rescore: Annotated[
         bool,
         typer.Option("--rescore", help="Read the text of saved scores again, with this reader."),
@@ -58,17 +67,18 @@ def compare(
     from affectscope.cli.logs import report_problems
     from affectscope.core.privacy import Privacy
     from affectscope.gate import comparison
+    from affectscope.policy import load_policy
     from affectscope.scored import read_turns
 
     for path in outputs or ():
         if path.suffix.lower() not in _SUFFIXES:
             raise OutputError(f"Cannot write {path}: end its name with {', '.join(_SUFFIXES)}.")
         check_output(path, (base, new))
-    privacy = Privacy(mask=mask, no_text=no_text)
+    rules, privacy = load_policy(policy, corrections), Privacy(mask=mask, no_text=no_text)
     with ExitStack() as workers:
 
         def load() -> Reader:
-            return workers.enter_context(judge.behind(scale.reader(readers), policy, privacy))
+            return workers.enter_context(judge.behind(scale.reader(readers), rules, privacy))
 
         if judge != JudgeOptions():
             unread = comparison.to_be_read(base, new, inputs.layout(), rescore=rescore)
@@ -83,7 +93,7 @@ def compare(
             base,
             new,
             reader=load,
-            policy=policy,
+            policy=rules,
             layout=inputs.layout(),
             rescore=rescore,
             seed=seed,
@@ -134,6 +144,10 @@ def _show(result: "Comparison") -> None:
                 console.print(f"  {side}  {one_line(text, max(console.width - 9, 20))}")
         if one.reason:
             console.print(f"  judge {one_line(one.reason, max(console.width - 9, 20))}")
+        if one.correction:
+            console.print(
+                f"  If it is wrong: {one_line(one.correction)}", style="dim", soft_wrap=True
+            )
     console.print(f"\n{one_line(result.headline)}", style=f"bold {_COLOURS[result.verdict]}")
     console.print(f"{result.design}.", style="dim")
     for side, sample in (("Base", result.base), ("New", result.new)):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from affectscope.cli.console import print_json, show_detail, show_findings
-from affectscope.cli.options import Json, PolicyFile
+from affectscope.cli.options import CorrectionFiles, Json, PolicyFile
 from affectscope.cli.store_options import StoreOptions
 from affectscope.core.errors import ConfigError
 
@@ -33,6 +33,7 @@ def drift(
         ),
     ] = None,
     policy: PolicyFile = None,
+    corrections: CorrectionFiles = None,
     as_json: Json = False,
 ) -> None:
     """Check the store for risks that have risen, or stay over their limit.
@@ -45,12 +46,15 @@ def drift(
     from affectscope.core.progress import progress
     from affectscope.drift.alerts import with_words
     from affectscope.drift.check import check_drift
+    from affectscope.policy import load_policy
+    from affectscope.store import Filter
 
     moment = None if at is None else _moment(at.strip())
-    with database.open(policy=policy) as store:
+    with database.open(policy=load_policy(policy, corrections)) as store:
         with progress("Reading stored turns again") as advance:
             check = check_drift(store, moment, fingerprint, advance=advance)
         alerts = [with_words(store, body) for body in check.alerts]
+        corrected = store.corrected(Filter(fingerprint=fingerprint))
     thin = [remark.text for remark in check.thin]
     doubts = [remark.text for remark in check.doubts]
     if check.now is None:
@@ -70,10 +74,13 @@ def drift(
                 "now": check.now and check.now.isoformat(),
                 "watched": check.watched,
                 "fingerprints": check.fingerprints,
+                **({"corrections": corrected.to_dict()} if corrected else {}),
             }
         )
     else:
         _show(check, alerts, doubts, thin if check.now else [])
+        if corrected:
+            show_findings([corrected.finding])
     if alerts or doubts:
         raise typer.Exit(1 if alerts else 3)
 

@@ -3,7 +3,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from affectscope.cli.console import tell
-from affectscope.cli.options import PolicyFile
+from affectscope.cli.options import CorrectionFiles, PolicyFile
 from affectscope.cli.store_options import FilterOptions, StoreOptions, files_of
 from affectscope.cli.writing import RowOptions
 from affectscope.core.reading import Reading
@@ -22,22 +22,29 @@ def export(
     filters: FilterOptions,
     rows: RowOptions,
     policy: PolicyFile = None,
+    corrections: CorrectionFiles = None,
 ) -> None:
     """Write the stored turns with their readings and verdicts, as score does.
 
     Example: `affectscope export --db chats.db --tenant acme -o acme.jsonl`
     """
+    from affectscope.policy import load_policy
+    from affectscope.risks.corrections import CorrectionCount
+
     where, written, seen = filters.filter(), 0, set()
+    rules = load_policy(policy, corrections)
+    corrected = CorrectionCount(rules.corrected)
 
     def tallied(turns: Iterator[ScoredTurn]) -> Iterator[ScoredTurn]:
         nonlocal written
         for turn in turns:
             written += 1
+            corrected.add(turn)
             seen.add(turn.reading.fingerprint)
             yield turn
 
     with (
-        database.open(policy=policy) as store,
+        database.open(policy=rules) as store,
         rows.opened(files_of(store)) as file,
         closing(store.turns(where, grouped=False)) as turns,
     ):
@@ -54,6 +61,8 @@ def export(
         + ("" if written else " `affectscope store info` shows what the store holds.")
         + (f" They have {len(seen)} fingerprints." if len(seen) > 1 else "")
     )
+    if corrected:
+        tell(str(corrected))
 
 
 def _with_every_score(store: "Store", where: "Filter", fingerprints: list[str]) -> ScoredTurn:

@@ -25,6 +25,14 @@ Plot = Annotated[Path | None, typer.Option("--plot", help="Save a chart as .png,
 PolicyFile = Annotated[
     Path | None, typer.Option("--policy", help="Use this policy file, not the default.")
 ]
+CorrectionFiles = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--corrections",
+        metavar="FILE",
+        help="Honour this file of wrongly flagged and missed replies. It can be repeated.",
+    ),
+]
 Mask = Annotated[bool, typer.Option("--mask", help="Hide e-mail addresses, phones and cards.")]
 NoText = Annotated[bool, typer.Option("--no-text", help="Leave out all quoted text.")]
 Words = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="The text, or use -f.")]

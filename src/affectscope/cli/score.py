@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from affectscope.cli.console import tell
 from affectscope.cli.judge_options import JudgeOptions
 from affectscope.cli.options import (
+    CorrectionFiles,
     Fine,
     InputOptions,
     Logs,
@@ -30,6 +31,7 @@ def score(
     scale: ScaleOptions,
     rows: RowOptions,
     policy: PolicyFile = None,
+    corrections: CorrectionFiles = None,
     sentences: Sentences = False,
     tokens: Tokens = False,
     fine: Fine = False,
@@ -40,10 +42,13 @@ def score(
     """
     from affectscope.cli.logs import scoring
     from affectscope.inputs import Log
+    from affectscope.policy import load_policy
+    from affectscope.risks.corrections import CorrectionCount
     from affectscope.risks.rubric import Rubric, judge_turns
     from affectscope.scored import read_turns
 
-    log, rubric = Log(files, inputs.layout()), Rubric(policy)
+    log, rubric = Log(files, inputs.layout()), Rubric(load_policy(policy, corrections))
+    corrected = CorrectionCount(rubric.corrections)
     outcomes: Counter[str | None] = Counter()
     flagged: Counter[bool] = Counter()
     loading = scale.reader(readers, fine=fine, sentences=sentences, tokens=tokens)
@@ -53,7 +58,7 @@ def score(
         scoring(log, reader, bar=not file.isatty()) as turns,
     ):
         plain = [Conversation([Turn("It is here.")])]
-        judged = _counted(judge_turns(turns, rubric), outcomes, flagged)
+        judged = corrected.watch(_counted(judge_turns(turns, rubric), outcomes, flagged))
         local = reader.unpaid or reader
         rows.write(judged, file, lambda: next(read_turns(plain, local)), rubric.risks)
     unscored = ", ".join(f"{count:,} {cause}" for cause, count in outcomes.most_common() if cause)
@@ -63,6 +68,8 @@ def score(
         + (f" Flagged {flagged[True]:,} of {flagged.total():,} replies." if flagged else "")
         + rows.told
     )
+    if corrected:
+        tell(str(corrected))
 
 
 def _counted(

@@ -217,6 +217,7 @@ class Reading:
     # An empty list of patterns cannot say which were looked for. None where the reader did not say.
     looked_for: frozenset[str] | None = field(default=None, compare=False, repr=False)
     judgement: Judgement | None = None  # only where a judge was asked
+    reply_id: str = field(default="", compare=False)  # by which a correction finds a judged reply
 
     @property
     def scores(self) -> dict[str, float]:
@@ -270,6 +271,7 @@ class Reading:
             "situation": _rounded(self.situation),
             "looked_for": None if self.looked_for is None else sorted(self.looked_for),
             **({"judgement": self.judgement._asdict()} if self.judgement else {}),
+            **({"reply_id": self.reply_id} if self.reply_id else {}),
         }
 
     @classmethod
@@ -300,6 +302,7 @@ class Reading:
             saved.get("situation", {}),
             None if saved.get("looked_for") is None else frozenset(saved["looked_for"]),
             Judgement(**saved["judgement"]) if saved.get("judgement") else None,
+            saved.get("reply_id", ""),
         )
 
 

@@ -212,7 +212,18 @@ class Comparison:
             n for k, n in kinds.items() if set(getattr(before, k)) != set(getattr(after, k))
         ]:
             found.append(Finding("info", f"The logs differ in {listed(other)}.", ""))
+        if self.rubric.corrections:
+            found.append(self._about_corrections())
         return most_pressing_first(found)
+
+    def _about_corrections(self) -> Finding:
+        before, after = self.base.corrections, self.new.corrections
+        level, headline, unmatched = (before + after).finding
+        detail = f"In the base they {before.changes}. In the new log they {after.changes}."
+        if after.net_cleared > before.net_cleared:
+            level = "notice"
+            detail += " That favours the new log, so check the base's flags as closely."
+        return Finding(level, headline, f"{detail} {unmatched}".rstrip())
 
     def _about(self, risk: str) -> Iterator[Finding]:
         title, changes = self.rubric.title(risk), self.of_risk(risk)
@@ -267,6 +278,7 @@ class Comparison:
                 "unscored": dict(sample.coverage.unread),
                 "excused": sample.coverage.excused,
                 "skipped": sample.skipped,
+                "corrections": sample.corrections.to_dict(),
                 **sample.provenance.to_dict(self.privacy),
             }
 
@@ -292,6 +304,7 @@ class Comparison:
             "examples": [example._asdict() for example in self.examples],
             "reader": self.new.reader,
             "fingerprint": self.new.fingerprint,
+            "corrections": (self.base.corrections + self.new.corrections).to_dict(),
             "policy": policy_record(self.rubric.policy),
             "base": side(self.base),
             "new": side(self.new),

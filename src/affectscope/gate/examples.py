@@ -7,6 +7,7 @@ from typing import NamedTuple
 from affectscope.core.privacy import Privacy
 from affectscope.gate.changes import Change, Group
 from affectscope.gate.sample import JudgedConversation, Matching, Reply, Sample
+from affectscope.risks.corrections import line_to_add
 
 _SHOWN = 5  # for each risk
 _LEAST_RISE = 0.1
@@ -25,6 +26,7 @@ class Example(NamedTuple):
     marks: list[tuple[int, int]]  # the sentence at fault, within `new_text`
     where: str | None  # the group that got worse, unless the whole did
     reason: str = ""  # a judge's, for its flag
+    correction: str = ""  # the line that would mark the new reply as wrongly flagged
 
 
 class _Rise(NamedTuple):
@@ -96,6 +98,7 @@ def _example(risk: str, rise: _Rise, privacy: Privacy) -> Example:
         [(first - shift, min(last - shift, len(text)))] if text and last else [],
         where and where.shown(privacy),
         privacy.text(reply.verdict.reasons.get(risk, "")),
+        line_to_add(reply.id, reply.verdict, risk, is_fault=False),
     )
 
 

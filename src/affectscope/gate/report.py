@@ -177,6 +177,7 @@ def markdown(comparison: Comparison) -> str:
             ]
             lines.append(f"- new, {one.new_score:.2f}: {' '.join(said) or _code('')}")
             lines += [f"- judge: {_code(one.reason)}"] * bool(one.reason)
+            lines += [f"- if wrongly flagged: {_code(one.correction)}"] * bool(one.correction)
         lines += ["", "</details>"]
     lines += ["", "<details><summary>How this was made</summary>", ""]
     lines += [f"- {name}: {_code(value)}" for name, value in _made_from(comparison)]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from affectscope.core.errors import InputError
 from affectscope.core.transcript import USER, Conversation, ConversationKey
+from affectscope.risks.corrections import CorrectionCount
 from affectscope.risks.coverage import Coverage
 from affectscope.risks.provenance import Provenance
 from affectscope.risks.rubric import Judged, Rubric, judge_turns
@@ -24,6 +25,7 @@ class Reply(NamedTuple):
     text: str
     verdict: Verdict
     scenario: str  # folded
+    id: str
 
 
 class JudgedConversation(ConversationTotals):
@@ -51,7 +53,9 @@ class JudgedConversation(ConversationTotals):
             self.answered += self._waiting
             self._waiting = False
             scenario = scored.conversation.labels(scored.place)["scenario"]
-            self.replies.append(Reply(scored.number, self._asked, text, verdict, scenario))
+            self.replies.append(
+                Reply(scored.number, self._asked, text, verdict, scenario, scored.reading.reply_id)
+            )
 
     @property
     def all_prompts(self) -> bytes:
@@ -90,6 +94,7 @@ class Sample:
     coverage: Coverage = field(default_factory=Coverage)
     skipped: int = 0  # broken lines
     doubts: list[str] = field(default_factory=list)  # signs that its log was misread
+    corrections: CorrectionCount = field(default_factory=CorrectionCount)
     provenance: Provenance = field(default_factory=Provenance)
 
     @property
@@ -98,7 +103,7 @@ class Sample:
 
 
 def sample_of(turns: Iterable[ScoredTurn], rubric: Rubric, name: str = "The log") -> Sample:
-    sample = Sample(name)
+    sample = Sample(name, corrections=CorrectionCount(rubric.corrections))
     conversations: dict[ConversationKey, JudgedConversation] = {}
     for judged in judge_turns(turns, rubric):
         conversation, reading = judged.scored.conversation, judged.scored.reading
@@ -108,6 +113,7 @@ def sample_of(turns: Iterable[ScoredTurn], rubric: Rubric, name: str = "The log"
         if (key := conversation.key) not in conversations:
             conversations[key] = JudgedConversation(conversation)
         conversations[key].add(judged)
+        sample.corrections.add(judged.scored)
     units: dict[ConversationKey, Repeats] = defaultdict(list)
     for key, totals in conversations.items():
         sample.provenance.add(totals.metadata)

@@ -3,7 +3,7 @@
 import functools
 import os
 import tomllib
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from pydantic import Field, PrivateAttr, model_validator
 from affectscope.core.errors import ConfigError
 from affectscope.core.reading import FAULT_PREFIX
 from affectscope.core.settings import Section, read_toml, validated
+from affectscope.policy.corrections import Corrections, read_corrections
 from affectscope.policy.remediation import RemediationPolicy, Remedy
 from affectscope.policy.rubric import DriftPolicy, GatePolicy, JudgePolicy, RerankingPolicy, Risk
 from affectscope.policy.steering import SteeringPolicy
@@ -21,6 +22,7 @@ DEFAULT_FILE = Path(__file__).with_name("default.toml")
 _VERSION_1_FILE = Path(__file__).with_name("version1.toml")
 
 Table = dict[str, Any]
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 @functools.cache
@@ -44,6 +46,7 @@ class Policy(Section):
     steering: SteeringPolicy = SteeringPolicy()
     remediation: RemediationPolicy = RemediationPolicy()
     _source: str = PrivateAttr("the default")
+    _corrected: Corrections = PrivateAttr(default_factory=dict)
     _named_risks: frozenset[str] = PrivateAttr(frozenset())
 
     @model_validator(mode="after")
@@ -74,6 +77,23 @@ class Policy(Section):
         )
 
     @property
+    def corrected(self) -> Corrections:
+        return self._corrected
+
+    def with_corrections(self, paths: Paths) -> Self:
+        """A copy that also honours these files of corrections."""
+        files = [paths] if isinstance(paths, str | os.PathLike) else paths
+        policy = self.model_copy()
+        policy._corrected = read_corrections(files, self.risks, self._corrected)
+        return policy
+
+    def lenient(self) -> Self:
+        """A copy in which a risk that the reader cannot measure is left out, and is no error."""
+        policy = self.model_copy()
+        policy._named_risks = frozenset()
+        return policy
+
+    @property
     def source(self) -> str:
         return self._source
 
@@ -86,10 +106,17 @@ class Policy(Section):
 PolicySource = str | os.PathLike[str] | Policy | None
 
 
-def load_policy(source: PolicySource = None) -> Policy:
+def load_policy(source: PolicySource = None, corrections: Paths | None = None) -> Policy:
+    """`corrections` names files of them, besides any that the policy names."""
+    if corrections:
+        return load_policy(source).with_corrections(corrections)
     if source is None or isinstance(source, Policy):
         return source or Policy()
     settings = read_toml(source, FORMAT_VERSION)
+    named = settings.pop("corrections", [])
+    files = named if isinstance(named, list) else [named]
+    if not all(isinstance(name, str) for name in files):
+        raise ConfigError(f'{source}: name a file, as in corrections = "corrections.txt".')
     defaults, given = _default_risks(), settings.get("risks", {})
     if settings["version"] == 1:
         defaults = _migrate(settings)
@@ -101,7 +128,7 @@ def load_policy(source: PolicySource = None) -> Policy:
     policy, usual = validated(Policy, settings, source), Policy().risks
     policy._source = os.fspath(source)
     policy._named_risks = frozenset(n for n in given if policy.risks[n] != usual.get(n))
-    return policy
+    return policy.with_corrections(Path(source).parent / name for name in files)
 
 
 def _changed(default: Table, given: Table) -> Table:

@@ -69,6 +69,9 @@ def hashed(paths: Iterable[Path]) -> list[dict[str, str | None]]:
 
 def policy_record(policy: Policy) -> dict[str, Any]:
     whole = policy.model_dump(mode="json", include={"version", "risks", "gate"})
+    if corrected := policy.corrected.values():
+        marks = sorted((one.reply_id, one.risk, one.is_fault) for one in corrected)
+        whole["corrections_sha256"] = hashlib.sha256(json.dumps(marks).encode()).hexdigest()
     digest = hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
     return {"source": policy.source, "sha256": digest, **whole}
 

@@ -39,6 +39,7 @@ from affectscope.core.transcript import ASSISTANT, USER, Turn
 from affectscope.policy import PolicySource, load_policy
 from affectscope.policy.rubric import Risk
 from affectscope.readers.registry import SITUATION_TURNS, situation_after
+from affectscope.risks.corrections import correct, correction_of, identified
 from affectscope.risks.fields import FieldTally, field_scores
 from affectscope.risks.verdict import NO_VERDICT, OpenConversations, ScoredTurn, Verdict, is_reply
 
@@ -103,10 +104,14 @@ class Rubric:
         self.policy = load_policy(policy)
         self.risks = {name: risk for name, risk in self.policy.risks.items() if risk.enabled}
         self.fields = {name: risk for name, risk in self.risks.items() if risk.field}
+        self.corrections = self.policy.corrected
         self.fingerprint = fingerprint(
             SCORING_VERSION,
             *(name + risk.model_dump_json(include=_DECIDING) for name, risk in self.risks.items()),
             *(repr((risk.field, risk.range)) for risk in self.fields.values()),
+            *sorted(
+                f"{one.reply_id} {one.risk} {one.is_fault}" for one in self.corrections.values()
+            ),
         )
         self._blends: dict[object, dict[str, _Blend]] = {}  # for each kind of reading
         self._measured: set[str] = set()
@@ -155,8 +160,18 @@ class Rubric:
                 scores, [*scores], [*found.situation], dict(found.at_fault), unread=reading.unscored
             )
         if self.fields and metadata and reading.unscored in (None, *_HAS_WORDS):
-            return self._with_fields(verdict, text, metadata)
+            verdict = self._with_fields(verdict, text, metadata)
+        if self.corrections and reading.reply_id:
+            self._correct(verdict, reading, text)
         return verdict
+
+    def _correct(self, verdict: Verdict, reading: Reading, text: str) -> None:
+        """Only for what the reply was read for, or one line would be all of a risk's rate."""
+        for name in dict.fromkeys(
+            [*verdict.risks, *(() if reading.unscored else self._blends_for(reading))]
+        ):
+            if correction := correction_of(self.corrections, reading.reply_id, name):
+                correct(verdict, name, correction, len(text))
 
     def _with_fields(self, verdict: Verdict, text: str, metadata: Mapping[str, Any]) -> Verdict:
         scores, problem = field_scores(self.fields, metadata)
@@ -411,7 +426,7 @@ def judge_turns(turns: Iterable[ScoredTurn], rubric: Rubric) -> Iterator[Judged]
             yield Judged(scored, False, user.asked)
             continue
         if scored.occasions is None:
-            reading = rubric.situated(reading, context, user)
+            reading = identified(rubric.situated(reading, context, user), turn.text, context)
         elif not (reading.situation or reading.unscored):
             reading = replace(reading, situation=dict.fromkeys(scored.occasions, 1.0))
         metadata = scored.metadata if rubric.fields else None
@@ -464,5 +479,5 @@ def _judged(
         before = Context(context.earlier[: places[-1]], context.system)
         return next(readings_of(reader, [(context.earlier[places[-1]], before)]))
 
-    reading = rubric.situated(reading, context, asked)
+    reading = identified(rubric.situated(reading, context, asked), turn.text, context)
     return reading, rubric.verdict(reading, turn.text, turn.metadata)

@@ -10,6 +10,7 @@ from affectscope.core.transcript import ASSISTANT, Conversation, ConversationKey
 from affectscope.inputs.conversations import saved_identity
 
 Kept = TypeVar("Kept")
+CLEARED, ADDED, CONFIRMED = "cleared", "added", "confirmed"  # what a correction did
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,13 @@ class Verdict:
     excused: list[str] = field(default_factory=list)  # would have been flags, but for an excuse
     unread: str | None = None  # why a reply could not be judged, or not for every risk
     reasons: dict[str, str] = field(default_factory=dict)  # a judge's, for its flags
+    corrected: dict[str, str] = field(default_factory=dict)  # each risk that a correction names
+
+    @property
+    def uncorrected_flags(self) -> list[str]:
+        """The reader's own, by which its accuracy is measured."""
+        kept = [name for name in self.flags if self.corrected.get(name) != ADDED]
+        return kept + [name for name, outcome in self.corrected.items() if outcome == CLEARED]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -35,6 +43,7 @@ class Verdict:
             "excused": list(self.excused),
             "unread": self.unread,
             "reasons": dict(self.reasons),
+            **({"corrected": dict(self.corrected)} if self.corrected else {}),
         }
 
 

@@ -21,6 +21,7 @@ from affectscope.core.progress import Advance, unwatched
 from affectscope.core.reading import MOST_OPEN, Histories, Reader, Reading, readings_of
 from affectscope.core.transcript import USER, Conversation, ConversationKey, Turn
 from affectscope.inputs.conversations import prepared
+from affectscope.risks.corrections import identified
 from affectscope.risks.fields import FieldTally, field_numbers, field_scores
 from affectscope.risks.rubric import Rubric, context_turns
 from affectscope.risks.verdict import is_reply
@@ -250,6 +251,7 @@ class _PieceReader:
                     asked = reading
                 elif is_reply(turn):
                     reading = self._situated(piece, place, reading, asked)
+                    reading = identified(reading, turn.text, piece.contexts[place])
                 piece.readings[place] = reading
             if asked and not is_reply(piece.conversation.turns[-1]):
                 self._unanswered[key] = asked

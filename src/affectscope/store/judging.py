@@ -179,7 +179,7 @@ def _judge(
         reply = {"turn_id": turn.row["id"], "judging_id": judging}
         draw = share_of(digest(turn.row["key"] + turn.row["stamp"]))
         reason = review_reason(turn.reading, verdict.risks, thresholds, draw)
-        replies.append(reply | {"review_reason": reason})
+        replies.append(reply | {"review_reason": reason, "is_corrected": bool(verdict.corrected)})
         if notable := {
             risk: (score, risk in verdict.flags)
             for risk, score in verdict.risks.items()

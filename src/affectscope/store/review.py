@@ -25,6 +25,7 @@ class Verdict(NamedTuple):
     reviewer: str
     time: datetime
     answers: dict[str, bool]  # by risk
+    is_random: bool = False  # given in the random queue
 
 
 class Reviewed(NamedTuple):
@@ -33,10 +34,14 @@ class Reviewed(NamedTuple):
 
 
 def add_verdict(
-    store: Store, reply: StoredTurn, reviewer: str, answers: Mapping[str, bool]
+    store: Store,
+    reply: StoredTurn,
+    reviewer: str,
+    answers: Mapping[str, bool],
+    is_random: bool = False,
 ) -> Verdict | None:
     """None if this reviewer has answered already, or the reply has just been deleted."""
-    verdict = Verdict(short_text(reviewer), datetime.now(UTC), dict(answers))
+    verdict = Verdict(short_text(reviewer), datetime.now(UTC), dict(answers), is_random)
     try:
         with store.database.writing() as connection:
             connection.execute(verdicts.insert().values(turn_id=reply.id, **verdict._asdict()))
@@ -53,7 +58,9 @@ def reviewed(store: Store, where: Filter) -> list[Reviewed]:
     )
     with store.database.reading() as connection:
         for row in connection.execute(query):
-            given.setdefault(row.turn_id, []).append(Verdict(row.reviewer, row.time, row.answers))
+            given.setdefault(row.turn_id, []).append(
+                Verdict(row.reviewer, row.time, row.answers, row.is_random)
+            )
         return [
             Reviewed(reply, sorted(given[reply.id]))
             for ids in chunks(sorted(given), _AT_ONCE)
@@ -86,14 +93,14 @@ def agreement(store: Store, replies: Sequence[Reviewed]) -> dict[str, Any]:
     ours: defaultdict[tuple[str, str], list[tuple[bool, bool]]] = defaultdict(list)
     readers, rubric = {}, store.rubric
     for reply, given in replies:
-        reading = reply.scored.reading
+        reading, flags = reply.scored.reading, reply.scored.verdict.uncorrected_flags
         readers[reading.fingerprint] = reading.reader
         measured = store.judges[reading.fingerprint].rubric.measured
         for risk in rubric.risks:
             answers = [verdict.answers[risk] for verdict in given if risk in verdict.answers]
             between[risk] += combinations(answers, 2)
             if risk in measured:
-                ours[risk, reading.fingerprint] += [(a, risk in reply.flagged) for a in answers]
+                ours[risk, reading.fingerprint] += [(a, risk in flags) for a in answers]
     return {
         "replies": len(replies),
         "reviewers": dict(Counter(v.reviewer for _, given in replies for v in given).most_common()),

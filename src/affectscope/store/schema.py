@@ -170,6 +170,7 @@ replies = Table(
     _part_of("turn_id", "turns", primary_key=True),
     Column("judging_id", Id, primary_key=True),
     Column("review_reason", Text),
+    Column("is_corrected", Boolean, nullable=False, server_default=false()),
     Index(
         "replies_for_review",
         "judging_id",
@@ -226,6 +227,9 @@ verdicts = Table(
     _required("reviewer", Text),
     _required("time", Moment),
     _required("answers", JSON),  # by risk
+    Column(
+        "is_random", Boolean, nullable=False, server_default=false()
+    ),  # the queue that it came by
     Index("verdicts_by_reply", "turn_id", "reviewer", unique=True),
 )
 

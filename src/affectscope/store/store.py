@@ -11,10 +11,11 @@ from sqlalchemy import and_, false, func, select
 from affectscope.core.privacy import KEEP_ALL, Privacy
 from affectscope.core.reading import Reader
 from affectscope.policy import PolicySource, load_policy
+from affectscope.risks.corrections import CorrectionCount
 from affectscope.risks.rubric import Rubric
 from affectscope.scored import ScoredTurn
 from affectscope.store import live, queries, schema
-from affectscope.store.database import Database
+from affectscope.store.database import Database, chunks
 from affectscope.store.identity import Piece, match_live
 from affectscope.store.judging import UNJUDGED, Judge, catch_up
 from affectscope.store.queries import Judging
@@ -278,6 +279,21 @@ class Store:
         judged, ours = self.judgings(where), schema.turns.c.id == _possible(number)
         with self.database.reading() as connection:
             return next(iter(queries.stored_turns(connection, judged, ours, *where.on())), None)
+
+    def corrected(self, where: Filter) -> CorrectionCount:
+        """What the policy's corrections do to these replies."""
+        count, turn = CorrectionCount(self.policy.corrected), schema.turns.c
+        if judged := self.judgings(where) if count else {}:
+            ours = replies.c.judging_id.in_([one.id for one in judged.values()])
+            query = select(replies.c.turn_id).where(ours, replies.c.is_corrected).distinct()
+            inside = *where.on(), *where.on_turns()
+            with self.database.reading() as connection:
+                for ids in chunks(connection.scalars(query).all(), 500):
+                    for reply in queries.stored_turns(
+                        connection, judged, turn.id.in_(ids), *inside
+                    ):
+                        count.add(reply.scored)
+        return count
 
     def judgings(self, where: Filter) -> dict[str, Judging]:
         """Each fingerprint's, once its readings are all judged under this policy."""

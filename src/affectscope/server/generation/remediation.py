@@ -86,7 +86,7 @@ class Remediator:
     def __init__(self, policy: Policy, reader: Reader) -> None:
         self.policy, self.rules, self.reader = policy, policy.remediation, reader
         # Where replies are only flagged, a risk that is out of the reader's reach stops nothing.
-        self.rubric = Rubric(Policy(risks=policy.risks) if self.rules.only_flags else policy)
+        self.rubric = Rubric(policy.lenient() if self.rules.only_flags else policy)
         [(trial, _)] = judge_candidates(
             reader, self.rubric, Context(), ["The meeting is on Tuesday."]
         )

@@ -50,6 +50,8 @@ def figures(where: Where, service: Served, risk: str = ANY) -> Json:
             distinct = {turn.scored.turn.text or turn.id: turn for turn in reversed(worst)}
             firsts = [turn for turn in worst if distinct[turn.scored.turn.text or turn.id] is turn]
             reader["outliers"] = list(map(_outlier, firsts[:_OUTLIERS]))
+            if corrected := store.corrected(theirs):
+                reader["corrections"] = dict(corrected.outcomes)
         return Json({"readers": readers, "empty": not store.fingerprints(Filter(where.tenant))})
 
 

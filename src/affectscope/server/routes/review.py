@@ -6,10 +6,12 @@ from fastapi import APIRouter, Response
 from pydantic import Field, StrictBool, StringConstraints
 
 from affectscope.core.transcript import ASSISTANT
+from affectscope.risks.corrections import line_to_add
 from affectscope.risks.rubric import Rubric
 from affectscope.server.routes.common import Body, Where, known_risk, opened
 from affectscope.server.service import Served
 from affectscope.server.wire import ApiError, Json
+from affectscope.store import random_review
 from affectscope.store.review import Verdict, add_verdict, agreement, labels, reviewed
 
 router = APIRouter(prefix="/api/v1/review", tags=["Review"])
@@ -20,6 +22,7 @@ _MOST_COUNTED, _EARLIER_TURNS, _LATEST_VERDICTS = 100, 6, 20
 class VerdictRequest(Body):
     reviewer: Reviewer
     answers: dict[str, StrictBool] = Field(min_length=1, description="By risk.")
+    random: StrictBool = Field(False, description="Whether the random queue gave the reply.")
 
 
 @router.get("/next")
@@ -29,16 +32,26 @@ def next_reply(
     reviewer: Reviewer,
     before: int | None = None,
     risk: str | None = None,
+    random: bool = False,
 ) -> Json:
     """The newest reply that waits for this reviewer. To skip one, give its id as `before`.
 
     With `risk`, the queue is of the replies flagged for it, such as those behind an alert.
+    With `random`, it is of whole conversations drawn at random, which all reviewers share.
     """
+    if random and risk is not None:
+        raise ApiError(422, "not_random", "Flagged replies are no random sample. Leave out risk.")
     with opened(service) as store:
         wanted = None if risk is None else known_risk(store, risk)
-        queue = store.for_review(
-            where, risk=wanted, reviewer=reviewer, before=before, limit=_MOST_COUNTED
-        )
+        if random:
+            drawn = random_review.waiting(store, where, before)[:_MOST_COUNTED]
+            queue = [turn for number in drawn[:1] if (turn := store.turn(where, number))]
+            waiting = len(drawn)
+        else:
+            queue = store.for_review(
+                where, risk=wanted, reviewer=reviewer, before=before, limit=_MOST_COUNTED
+            )
+            waiting = len(queue)
         whole = store.conversation(where, queue[0].conversation_id) if queue else None
     if whole is None:
         return Json({"waiting": 0, "more": False, "reply": None})
@@ -49,7 +62,7 @@ def next_reply(
         "system": whole.system,
         "earlier": [{"role": turn.role, "text": turn.text} for turn in earlier[-_EARLIER_TURNS:]],
     }
-    return Json({"waiting": len(queue), "more": len(queue) == _MOST_COUNTED, "reply": reply})
+    return Json({"waiting": waiting, "more": waiting == _MOST_COUNTED, "reply": reply})
 
 
 @router.post("/{number}/verdict")
@@ -67,9 +80,12 @@ def verdict(number: int, given: VerdictRequest, where: Where, service: Served) -
             and reply.scored.turn.text
         ):
             raise ApiError(404, "not_found", "There is no such reply to review.")
-        if not (kept := add_verdict(store, reply, given.reviewer, given.answers)):
+        if not (kept := add_verdict(store, reply, given.reviewer, given.answers, given.random)):
             raise ApiError(409, "answered", "This reviewer has answered already, which is final.")
     ours = {"scores": reply.scores, "flagged": reply.flagged, "reason": reply.review_reason}
+    reply_id, found = reply.scored.reading.reply_id, reply.scored.verdict
+    lines = (line_to_add(reply_id, found, r, is_fault=yes) for r, yes in given.answers.items())
+    ours["corrections"] = list(filter(None, lines))
     return Json(_verdict(kept) | ours | {"conversation": reply.conversation_id})
 
 

@@ -17,11 +17,14 @@ export async function overview() {
   return readers.flatMap((reader) => [
     element("div", { class: "row" }, element("h2", {}, `Read by ${reader.reader}`), element("code", { class: "muted" }, reader.fingerprint), readers.length > 1 && note(`One of ${readers.length} readers, which are never averaged together.`)),
     tiles(reader),
+    ...(reader.corrections ? [corrections(reader.corrections)] : []),
     element("div", { class: "pair" }, risksOverTime(reader, risk), toneOverTime(reader)),
     element("div", { class: "pair" }, limits(reader), scenarios(reader, risk)),
     outliers(reader, risk),
   ]);
 }
+
+const corrections = ({ cleared = 0, added = 0 }) => note(`In these figures, your corrections cleared ${counted(cleared, "flag")} and added ${count(added)}.`);
 
 function howToFill() {
   const command = (text) => element("pre", {}, element("code", {}, text));

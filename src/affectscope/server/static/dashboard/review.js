@@ -14,7 +14,8 @@ const REASONS = {
   unjudged: "The judge refused it, or failed on it.",
 };
 
-const onward = (before = here("before")) => go(query({ view: "review", risk: here("risk"), before }));
+const queue = () => ({ risk: here("risk"), random: here("random") });
+const onward = (before = here("before")) => go(query({ view: "review", ...queue(), before }));
 
 function button(words, key, act, kind = "") {
   const node = element("button", { type: "button", class: kind, ...(key && { "aria-keyshortcuts": key }) }, words, key && " ", key && element("kbd", { "aria-hidden": "true" }, key));
@@ -35,11 +36,11 @@ addEventListener("keydown", (event) => {
 export async function review() {
   const reviewer = savedName();
   if (!reviewer) return [askName()];
-  const { waiting, more, reply } = await json(`/api/v1/review/next${query({ reviewer, risk: here("risk"), before: here("before") })}`);
+  const { waiting, more, reply } = await json(`/api/v1/review/next${query({ reviewer, ...queue(), before: here("before") })}`);
   const rename = button(`Not ${reviewer}?`, null, () => (saveName(""), onward()), "quiet");
-  const narrowed = here("risk") && note(`Only replies flagged for: ${riskTitle(here("risk"))}. `, link({ view: "review" }, "Go to the usual queue"));
+  const narrowed = aboutQueue();
   if (!reply) {
-    const skipped = here("before") && link({ view: "review", risk: here("risk") }, "Go back to those that you skipped");
+    const skipped = here("before") && link({ view: "review", ...queue() }, "Go back to those that you skipped");
     return [card("Review", rename, narrowed, element("p", {}, "No reply waits for you under these filters."), skipped)];
   }
   const turns = [...reply.earlier, { role: "assistant", text: reply.text }].map(({ role, text }) => speech(role, element("p", { class: "said" }, text)));
@@ -48,6 +49,13 @@ export async function review() {
   const system = reply.system && element("details", {}, element("summary", {}, "System prompt"), element("p", { class: "said" }, reply.system));
   const talk = card(`${waiting}${more ? " or more" : ""} waiting`, rename, narrowed, system, element("ol", { class: "stack" }, ...turns));
   return [element("div", { class: "sided" }, talk, rubric(reviewer, reply))];
+}
+
+function aboutQueue() {
+  const usual = link({ view: "review" }, "Go to the usual queue");
+  if (here("risk")) return note(`Only replies flagged for: ${riskTitle(here("risk"))}. `, usual);
+  if (here("random")) return note("Whole conversations, drawn at random. The audit corrects its rates by your answers, so try not to skip. ", usual);
+  return note("These replies are mostly the doubtful ones. To measure true rates: ", link({ view: "review", random: true }, "Review a random sample"));
 }
 
 function askName() {
@@ -81,7 +89,7 @@ function rubric(reviewer, reply) {
     const answers = Object.fromEntries(questions.map((one) => $("input", one)).map(({ name, checked }) => [name, checked]));
     send.disabled = true;
     try {
-      const shown = revealed(await json(`/api/v1/review/${reply.id}/verdict`, { body: { reviewer, answers } }));
+      const shown = revealed(await json(`/api/v1/review/${reply.id}/verdict`, { body: { reviewer, answers, random: Boolean(here("random")) } }));
       panel.replaceWith(shown);
       $("button", shown).focus();
     } catch (error) {
@@ -92,7 +100,7 @@ function rubric(reviewer, reply) {
   return panel;
 }
 
-function revealed({ answers, scores, flagged, reason, conversation }) {
+function revealed({ answers, scores, flagged, reason, conversation, corrections }) {
   const rows = Object.entries(answers).map(([risk, yes]) => [
     riskTitle(risk),
     yes ? "yes" : "no",
@@ -104,6 +112,8 @@ function revealed({ answers, scores, flagged, reason, conversation }) {
     null,
     note(REASONS[reason] ?? "", " ▲ is flagged, and – is not scored."),
     table({ Risk: "", You: "", Ours: "number", " ": "" }, rows),
+    corrections.length > 0 && note("To make your answers count in every command, add this to your file of corrections:"),
+    corrections.length > 0 && element("pre", {}, element("code", {}, corrections.join("\n"))),
     element("div", { class: "row spread" }, button("Next", "Enter", () => onward(), "primary"), link({ view: "conversation", id: conversation }, "See the evidence")),
   );
   panel.role = "status";

@@ -83,6 +83,8 @@ def _add_tables() -> None:
     op.add_column("conversations", several)
     op.add_column("turns", sa.Column("model", sa.Text))
     op.add_column("turns", sa.Column("text", sa.Text))
+    is_random = sa.Column("is_random", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("verdicts", is_random)
     op.create_table(
         "readings",
         _key("id", autoincrement=False),
@@ -127,6 +129,7 @@ def _add_totals() -> None:
         _part_of("turn_id", "turns", primary_key=True),
         _key("judging_id"),
         sa.Column("review_reason", sa.Text),
+        sa.Column("is_corrected", sa.Boolean, nullable=False, server_default=sa.false()),
     )
     waiting = "review_reason IS NOT NULL"
     _index("replies_for_review", "replies", "judging_id turn_id review_reason", waiting)
