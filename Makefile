@@ -1,6 +1,8 @@
 PYTHON ?= python3
 DEMO := .venv-demo
 DEV := .venv
+TOOLS := .venv-tools
+TOOL_TESTS := tests/integrations/test_deepeval.py tests/integrations/test_inspect.py
 
 .PHONY: demo test lint benchmarks
 
@@ -8,8 +10,9 @@ demo: $(DEMO)/.ready
 	$(DEMO)/bin/affectscope audit examples/support-chats.jsonl -o report.html
 
 # One thread each, since torch slows badly when its threads compete for cores.
-test: lint
-	OMP_NUM_THREADS=1 $(DEV)/bin/pytest -n 2 --dist loadfile
+test: lint $(TOOLS)/.ready
+	OMP_NUM_THREADS=1 $(DEV)/bin/pytest -n 2 --dist loadfile $(TOOL_TESTS:%=--ignore=%)
+	OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(TOOLS)/bin/pytest $(TOOL_TESTS)
 
 lint: $(DEV)/.ready
 	$(DEV)/bin/ruff check .
@@ -34,4 +37,9 @@ $(DEMO)/.ready: pyproject.toml $(shell find src -type f -not -name '*.pyc')
 $(DEV)/.ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[models,server,postgres,ray,dev]"
+	touch $@
+
+$(TOOLS)/.ready: pyproject.toml tests/integrations/requirements.txt
+	$(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet --disable-pip-version-check --no-compile -r tests/integrations/requirements.txt -e .
 	touch $@
