@@ -13,7 +13,9 @@ from affectscope.core.reading import Reading
 
 
 def arc(
-    books: Annotated[list[Path], typer.Argument(help="Plain text or Markdown.")],
+    books: Annotated[
+        list[Path], typer.Argument(help="One or more books, as plain text or Markdown.")
+    ],
     readers: ReaderOptions,
     scale: ScaleOptions,
     plot: Plot = None,

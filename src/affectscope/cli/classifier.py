@@ -16,18 +16,22 @@ HELP = "Train, check and export the emotion classifier."
 _TRAINING_PACKAGES = ("torch", "transformers", "onnx")
 _HELD_OUT_SPLITS = ("dev", "val", "valid", "validation", "eval")
 
-Data = Annotated[Path, typer.Argument(help="CSV, TSV or JSONL, with a text and a label.")]
-Folder = Annotated[Path, typer.Option("-o", "--output", help="The folder to write.")]
+Data = Annotated[
+    Path, typer.Argument(help="A CSV, TSV or JSONL file with a text and a label in each row.")
+]
+Folder = Annotated[Path, typer.Option("-o", "--output", help="Write the model to this folder.")]
 _setting = functools.partial(typer.Option, rich_help_panel="Training")
 _sampling = functools.partial(typer.Option, rich_help_panel="Rows")
 
 
 @dataclasses.dataclass
 class Columns:
-    text_column: Annotated[str | None, flag("Rows", "--text-column", "COLUMN", "The text.")] = None
-    label_column: Annotated[str | None, flag("Rows", "--label-column", "COLUMN", "The label.")] = (
-        None
-    )
+    text_column: Annotated[
+        str | None, flag("Rows", "--text-column", "COLUMN", "The column that holds the text.")
+    ] = None
+    label_column: Annotated[
+        str | None, flag("Rows", "--label-column", "COLUMN", "The column that holds the label.")
+    ] = None
 
     def read(self, path: Path) -> list[LabelledText]:
         from affectscope.cli.logs import report_problems
@@ -42,14 +46,30 @@ class Columns:
 
 @dataclasses.dataclass
 class TrainingOptions:
-    epochs: Annotated[int, _setting(min=1, help="The best by macro-F1 is kept.")] = 3
-    batch_size: Annotated[int, _setting(min=1, help="Rows a step.")] = 32
-    learning_rate: Annotated[float, _setting(min=0, max=1, help="For the encoder.")] = 1e-4
-    head_learning_rate: Annotated[float, _setting(min=0, max=1, help="For the last layer.")] = 2e-3
-    weight_decay: Annotated[float, _setting(min=0, max=1, help="AdamW's.")] = 0.01
-    warmup: Annotated[float, _setting(min=0, max=1, help="As a share of all steps.")] = 0.06
-    seed: Annotated[int, _setting(min=0, max=2**32, help="The same seed, the same model.")] = 0
-    device: Annotated[str, _setting(help="cpu, cuda or mps.")] = "auto"
+    epochs: Annotated[
+        int,
+        _setting(
+            min=1, help="Pass over the rows this many times. The best epoch by macro-F1 is kept."
+        ),
+    ] = 3
+    batch_size: Annotated[int, _setting(min=1, help="Train on this many rows in each step.")] = 32
+    learning_rate: Annotated[
+        float, _setting(min=0, max=1, help="The learning rate of the encoder.")
+    ] = 1e-4
+    head_learning_rate: Annotated[
+        float, _setting(min=0, max=1, help="The learning rate of the last layer.")
+    ] = 2e-3
+    weight_decay: Annotated[
+        float, _setting(min=0, max=1, help="The weight decay of the AdamW optimiser.")
+    ] = 0.01
+    warmup: Annotated[
+        float,
+        _setting(min=0, max=1, help="The share of all steps over which the learning rate rises."),
+    ] = 0.06
+    seed: Annotated[int, _setting(min=0, max=2**32, help="The same seed gives the same model.")] = 0
+    device: Annotated[
+        str, _setting(help="Train on cpu, cuda or mps. auto takes the best one present.")
+    ] = "auto"
 
 
 def train(
@@ -58,18 +78,38 @@ def train(
     columns: Columns,
     training: TrainingOptions,
     base: Annotated[
-        str | None, typer.Option(help="A trained folder or a hub encoder. Else the shipped model.")
+        str | None,
+        typer.Option(help="Start from this trained folder or hub encoder, not the shipped model."),
     ] = None,
     own_labels: Annotated[
         bool, _sampling("--own-labels", help="Use the file's labels, even where most are emotions.")
     ] = False,
-    validation: Annotated[Path | None, _sampling(help="Check on this file's rows.")] = None,
-    validation_share: Annotated[float, _sampling(min=0, max=0.9, help="Or hold these out.")] = 0.15,
-    goemotions: Annotated[str | None, _sampling(help="Mix it in, from a folder or 'hub'.")] = None,
-    user_weight: Annotated[float, _sampling(min=0.01, help="Your rows against GoEmotions'.")] = 3.0,
-    min_per_class: Annotated[int, _sampling(min=0, help="Smaller classes are repeated.")] = 200,
-    max_per_class: Annotated[int, _sampling(min=1, help="Larger ones are sampled down.")] = 3000,
-    max_length: Annotated[int | None, _setting(min=8, help="Tokens in a window.")] = None,
+    validation: Annotated[
+        Path | None, _sampling(help="Validate each epoch on the rows of this file.")
+    ] = None,
+    validation_share: Annotated[
+        float,
+        _sampling(
+            min=0, max=0.9, help="With no validation rows given, hold out this share of each class."
+        ),
+    ] = 0.15,
+    goemotions: Annotated[
+        str | None,
+        _sampling(help="Mix in the GoEmotions data from this folder. Give 'hub' to download it."),
+    ] = None,
+    user_weight: Annotated[
+        float,
+        _sampling(min=0.01, help="How much one of your rows weighs against one of GoEmotions'."),
+    ] = 3.0,
+    min_per_class: Annotated[
+        int, _sampling(min=0, help="Repeat the rows of a class that has fewer than this.")
+    ] = 200,
+    max_per_class: Annotated[
+        int, _sampling(min=1, help="Sample down a class that has more rows than this.")
+    ] = 3000,
+    max_length: Annotated[
+        int | None, _setting(min=8, help="How many tokens the model reads at once.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Fine-tune on your labelled rows. The same command resumes a run that was cut off.
@@ -127,11 +167,18 @@ def evaluate(
     columns: Columns,
     classifier: Annotated[
         list[str] | None,
-        typer.Option(metavar="MODEL", help="A folder, a hub name or 'shipped'. Twice compares."),
+        typer.Option(
+            metavar="MODEL",
+            help="A trained folder, a hub name or 'shipped'. Give two to compare them.",
+        ),
     ] = None,
-    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Also split by this.")] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Also give the figures for each value of this column."),
+    ] = None,
     plot: Annotated[
-        Path | None, typer.Option("--plot", "-o", help="Draw the confusion: .png, .svg or .html.")
+        Path | None,
+        typer.Option("--plot", "-o", help="Save the confusion matrix as .png, .svg or .html."),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -168,9 +215,14 @@ def evaluate(
 def export(
     output: Folder,
     classifier: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="A trained folder. Else the shipped model.")
+        str | None,
+        typer.Option(
+            metavar="MODEL", help="Export this trained folder. The default is the shipped model."
+        ),
     ] = None,
-    head: Annotated[str, typer.Option(help="emotion, fine, dimensions or tone.")] = "emotion",
+    head: Annotated[
+        str, typer.Option(help="Export this head: emotion, fine, dimensions or tone.")
+    ] = "emotion",
 ) -> None:
     """Write a folder that transformers' text-classification pipeline loads.
 

@@ -20,15 +20,25 @@ def fit(
     models: ModelOptions,
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", help="A .safetensors file. Else it is kept for later use."),
+        typer.Option(
+            "-o",
+            "--output",
+            help="Write this .safetensors file. Without it, the fit goes in the cache.",
+        ),
     ] = None,
     full: Annotated[
-        bool, typer.Option("--full", help="Whole matrices, for readout. It resumes if cut off.")
+        bool,
+        typer.Option(
+            "--full", help="Fit whole matrices, which `lens readout` needs. A stopped run resumes."
+        ),
     ] = False,
     file: Annotated[
-        Path | None, typer.Option("-f", "--file", help="Plain text to fit on, in place of ours.")
+        Path | None,
+        typer.Option("-f", "--file", help="Fit on this plain text, in place of the shipped text."),
     ] = None,
-    windows: Annotated[int, typer.Option(min=1, help="At most this many, of 128 tokens.")] = 24,
+    windows: Annotated[
+        int, typer.Option(min=1, help="Fit on at most this many windows of 128 tokens.")
+    ] = 24,
     axes: Axes = None,
 ) -> None:
     """Fit the lens to a model. Reading with a new model does this by itself.
@@ -73,11 +83,13 @@ def readout(
     models: ModelOptions,
     words: Words = None,
     file: TextFile = None,
-    top_k: Annotated[int, typer.Option(min=1, max=100, help="Tokens to show in each cell.")] = 5,
+    top_k: Annotated[
+        int, typer.Option(min=1, max=100, help="Show this many tokens for each position and layer.")
+    ] = 5,
     lens: Lens = None,
     as_json: Json = False,
 ) -> None:
-    """Show what each position is poised to say, at each layer. It needs whole matrices.
+    """Show what each position is poised to say, at each layer. Run `lens fit --full` first.
 
     Example: `affectscope lens readout "The funeral is on" --top-k 5 --lens full.safetensors`
     """
@@ -121,7 +133,9 @@ def readout(
 def check(
     models: ModelOptions, lens: Lens = None, axes: Axes = None, as_json: Json = False
 ) -> None:
-    """Read a battery of texts that never name their mood. Exit 1 if the mean AUC is under 0.75.
+    """Test the lens on texts that never name their mood.
+
+    It exits with 1 if the mean AUC is under 0.75.
 
     Example: `affectscope lens check --model HuggingFaceTB/SmolLM2-135M-Instruct`
     """

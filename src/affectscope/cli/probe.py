@@ -15,7 +15,10 @@ from affectscope.core.files import atomic_output, check_output
 HELP = "Find, check and picture a direction in a model."
 Data = Annotated[
     Path | None,
-    typer.Argument(help="Labelled rows, or pairs under 'positive' and 'negative'. Else our text."),
+    typer.Argument(
+        help="A file of labelled rows, or of pairs in the columns 'positive' and 'negative'. "
+        "Without it, the shipped text of emotional states is used."
+    ),
 ]
 
 
@@ -25,10 +28,13 @@ def fit(
     how: MethodOptions,
     data: Data = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="The .safetensors file to write.")
+        Path | None,
+        typer.Option("-o", "--output", help="Write the probe to this .safetensors file."),
     ] = None,
     compare: Compare = False,
-    activations: Annotated[Path | None, typer.Option(help="Also write these, as .npz.")] = None,
+    activations: Annotated[
+        Path | None, typer.Option(help="Also write the rows' activations to this .npz file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Fit a probe for your concept. With no data, fit the one that --reader probe uses.
@@ -72,15 +78,26 @@ def report(
     how: MethodOptions,
     data: Data = None,
     probe: OneProbe = None,
-    output: Annotated[Path | None, typer.Option("-o", "--output", help="The HTML page.")] = None,
-    text: Annotated[str | None, typer.Option(help="For the heat map. Else a test row.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="Write the report, one HTML file, here.")
+    ] = None,
+    text: Annotated[
+        str | None, typer.Option(help="Draw the heat map for this text. The default is a test row.")
+    ] = None,
     colour_by: Annotated[
-        str | None, typer.Option("--colour-by", "--color-by", help="A column, for the projection.")
+        str | None,
+        typer.Option(
+            "--colour-by",
+            "--color-by",
+            help="Colour the projection by this column, and not by the label.",
+        ),
     ] = None,
     lens: Lens = None,
     as_json: Json = False,
 ) -> None:
-    """Check a probe on held-out rows, beside controls. With --probe, that file's own settings.
+    """Check a probe on held-out rows, beside controls such as shuffled labels.
+
+    With --probe, that file is checked. Without it, a probe is fitted to the rows first.
 
     Example: `affectscope probe report replies.csv --probe empathy.safetensors -o probe.html`
     """
@@ -131,9 +148,11 @@ def show(
     words: Words = None,
     file: TextFile = None,
     probe: OneProbe = None,
-    name: Annotated[str | None, typer.Option(help="Which score. Else the first.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Show this score of the probe. The default is its first.")
+    ] = None,
     plot: Annotated[
-        Path | None, typer.Option("--plot", "-o", help="Draw it: .png, .svg or .html.")
+        Path | None, typer.Option("--plot", "-o", help="Save the heat map as .png, .svg or .html.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -160,7 +179,9 @@ def show(
 
 def export(
     models: ModelOptions,
-    output: Annotated[Path, typer.Option("-o", "--output", help="The .npz file to write.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", help="Write the arrays to this .npz file.")
+    ],
     probe: OneProbe = None,
 ) -> None:
     """Write a probe's directions as NumPy arrays.
@@ -174,9 +195,14 @@ def export(
 
 def import_(
     models: ModelOptions,
-    direction: Annotated[Path, typer.Argument(help="One vector, as NumPy's .npy.")],
-    output: Annotated[Path, typer.Option("-o", "--output", help="The probe to write.")],
-    name: Annotated[str | None, typer.Option(help="Else the file's name.")] = None,
+    direction: Annotated[Path, typer.Argument(help="A NumPy .npy file that holds one vector.")],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", help="Write the probe to this .safetensors file.")
+    ],
+    name: Annotated[
+        str | None,
+        typer.Option(help="What to call the concept. The default is the vector's file name."),
+    ] = None,
 ) -> None:
     """Make a probe of a direction that was found elsewhere. It needs --layer.
 

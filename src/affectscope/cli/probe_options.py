@@ -15,18 +15,30 @@ if TYPE_CHECKING:
 
 _rows = functools.partial(typer.Option, rich_help_panel="Rows")
 _method = functools.partial(typer.Option, rich_help_panel="Method")
-Compare = Annotated[bool, _method("--compare", help="Score every method, and an MLP.")]
+Compare = Annotated[
+    bool, _method("--compare", help="Also score every other method, and a small neural network.")
+]
 
 
 @dataclasses.dataclass
 class DatasetOptions:
     name: Annotated[str | None, _rows(help="What to call the concept.")] = None
-    text_column: Annotated[str | None, _rows(help="The text.")] = None
-    label_column: Annotated[str | None, _rows(help="Classes, yes and no, or a rating.")] = None
-    group_column: Annotated[str | None, _rows(help="Rows that a split keeps together.")] = None
-    positive: Annotated[str | None, _rows(help="The label that has the concept.")] = None
-    positive_seeds: Annotated[Path | None, _rows(help="Phrases with it, one a line.")] = None
-    negative_seeds: Annotated[Path | None, _rows(help="Phrases without it.")] = None
+    text_column: Annotated[str | None, _rows(help="The column that holds the text.")] = None
+    label_column: Annotated[
+        str | None, _rows(help="The column of labels: yes and no, classes, or ratings.")
+    ] = None
+    group_column: Annotated[
+        str | None, _rows(help="Rows with one value in this column stay on one side of a split.")
+    ] = None
+    positive: Annotated[
+        str | None, _rows(help="Which of two labels means that a text has the concept.")
+    ] = None
+    positive_seeds: Annotated[
+        Path | None, _rows(help="A file of phrases that have the concept, one on each line.")
+    ] = None
+    negative_seeds: Annotated[
+        Path | None, _rows(help="A file of phrases that lack the concept, one on each line.")
+    ] = None
 
     def dataset(self, data: Path | None) -> "Dataset | None":
         from affectscope.cli.logs import report_problems
@@ -52,13 +64,26 @@ class DatasetOptions:
 
 @dataclasses.dataclass
 class MethodOptions:
-    method: Annotated[str, _method(help="ridge, logistic, mean-difference or centroid.")] = "ridge"
-    pooling: Annotated[str, _method(help="mean, or last for the last token.")] = "mean"
-    penalty: Annotated[float | None, _method(min=1e-4, help="Else a sweep chooses it.")] = None
-    balanced: Annotated[bool, _method("--balanced/--unbalanced", help="Weigh classes alike.")] = (
-        True
+    method: Annotated[str, _method(help="Fit by ridge, logistic, mean-difference or centroid.")] = (
+        "ridge"
     )
-    seed: Annotated[int, _method(min=0, help="The same seed, the same file.")] = 0
+    pooling: Annotated[
+        str, _method(help="Represent a text by the mean of its tokens, or by the last.")
+    ] = "mean"
+    penalty: Annotated[
+        float | None,
+        _method(min=1e-4, help="How strongly to regularise. By default, validation chooses."),
+    ] = None
+    balanced: Annotated[
+        bool,
+        _method(
+            "--balanced/--unbalanced",
+            help="Give each class the same weight, however many rows it has.",
+        ),
+    ] = True
+    seed: Annotated[
+        int, _method(min=0, help="The same seed gives the same probe on one machine.")
+    ] = 0
 
     def recipe(self, layers: tuple[int, ...] | None) -> "Recipe":
         from affectscope.probes.study import Recipe

@@ -17,7 +17,13 @@ class ScaleOptions:
         int | None, _scale("--workers", "N", "Read in this many processes.", min=1)
     ] = None
     ray: Annotated[
-        str | None, _scale("--ray", "ADDRESS", "Read on a Ray cluster: HOST:PORT, auto or local.")
+        str | None,
+        _scale(
+            "--ray",
+            "ADDRESS",
+            "Read on the Ray cluster at HOST:PORT. Give auto to find a running one, "
+            "or local to start one here.",
+        ),
     ] = None
 
     def reader(

@@ -21,40 +21,82 @@ _sampling = functools.partial(typer.Option, rich_help_panel="Sampling")
 
 def steer(
     models: ModelOptions,
-    toward: Annotated[str, _how("--toward", "--towards", help="A state, dimension or concept.")],
+    toward: Annotated[
+        str,
+        _how(
+            "--toward",
+            "--towards",
+            help="What to steer: a state such as calm, a dimension, or your probe's concept.",
+        ),
+    ],
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="[PROMPT]", help="Or use -f.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[PROMPT]", help="The prompt to answer. Or give a file of them with -f."
+        ),
     ] = None,
     file: Annotated[
-        Path | None, typer.Option("-f", "--file", "--prompts", help="A prompt a line, or a table.")
+        Path | None,
+        typer.Option(
+            "-f",
+            "--file",
+            "--prompts",
+            help="Read prompts from this file: one on each line, or a table.",
+        ),
     ] = None,
     strength: Annotated[
-        list[str] | None, _how(help="0.5 by default. A list such as -0.5,0.5 sweeps.")
+        list[str] | None,
+        _how(help="How hard to push. The default is 0.5. A list such as -0.5,0.5 tries each."),
     ] = None,
-    remove: Annotated[bool, _how("--remove", help="Take the direction out instead.")] = False,
+    remove: Annotated[
+        bool, _how("--remove", help="Take the direction out, in place of adding it.")
+    ] = False,
     clamp: Annotated[
-        str | None, _how(metavar="LOW:HIGH", help="Hold the probe's score in a range instead.")
+        str | None,
+        _how(
+            metavar="LOW:HIGH",
+            help="Hold the probe's score in this range, in place of adding the direction.",
+        ),
     ] = None,
     controls: Annotated[
-        int | None, _how(min=0, max=100, help="Random directions to compare: 2 in a sweep.")
+        int | None,
+        _how(
+            min=0,
+            max=100,
+            help="Also try this many random directions. The default is 2 for a list of "
+            "strengths, and otherwise none.",
+        ),
     ] = None,
-    measure: Annotated[str | None, _how(help="The text reader's score to watch.")] = None,
+    measure: Annotated[
+        str | None, _how(help="Measure the effect by this dimension or tone of the replies.")
+    ] = None,
     probe: OneProbe = None,
-    policy: Annotated[Path | None, _how(help="A TOML file of what is allowed.")] = None,
+    policy: Annotated[
+        Path | None, _how(help="Use this policy file, which says what steering is allowed.")
+    ] = None,
     raw: Annotated[
         bool | None,
         _sampling(
-            "--raw/--chat", help="Continue the text, or answer it. Raw with no chat template."
+            "--raw/--chat",
+            help="Continue the prompt (raw), or answer it (chat). By default, a model answers "
+            "if it has a chat template.",
         ),
     ] = None,
-    max_tokens: Annotated[int, _sampling(min=1, help="In a reply.")] = 80,
-    temperature: Annotated[float, _sampling(min=0, help="0 takes the likeliest token.")] = 0.7,
-    seed: Annotated[int, _sampling(min=0, max=2**32, help="The same seed, the same replies.")] = 0,
+    max_tokens: Annotated[int, _sampling(min=1, help="End a reply after this many tokens.")] = 80,
+    temperature: Annotated[
+        float,
+        _sampling(min=0, help="How freely to sample. At 0, the likeliest token is always taken."),
+    ] = 0.7,
+    seed: Annotated[
+        int, _sampling(min=0, max=2**32, help="The same seed gives the same replies.")
+    ] = 0,
     plot: Annotated[
-        Path | None, typer.Option(help="Draw dose and response: .png, .svg, .html.")
+        Path | None,
+        typer.Option(help="Save a chart of effect against strength as .png, .svg or .html."),
     ] = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="Replies, as JSONL.")
+        Path | None,
+        typer.Option("-o", "--output", help="Write every reply to this file, as JSON Lines."),
     ] = None,
     as_json: Json = False,
 ) -> None:
