@@ -56,10 +56,13 @@ class FilterOptions:
     ] = None
     since: Annotated[
         str | None,
-        _filter("--since", "DAY", "Only those begun on this UTC day or later, as 2026-03-01."),
+        _filter(
+            "--since", "DAY", "Only conversations begun on this UTC day or later, as 2026-03-01."
+        ),
     ] = None
     until: Annotated[
-        str | None, _filter("--until", "DAY", "Only those begun on this day or earlier.")
+        str | None,
+        _filter("--until", "DAY", "Only conversations begun on this UTC day or earlier."),
     ] = None
     # Not `conversation`, which InputOptions has for its column.
     conversation_id: Annotated[
@@ -98,9 +101,12 @@ class PrivacyOptions:
     mask: Annotated[
         bool, _privacy("--mask", None, "Hide e-mail addresses, and phone and card numbers.")
     ] = False
-    no_text: Annotated[bool, _privacy("--no-text", None, "Keep readings, and no words.")] = False
+    no_text: Annotated[
+        bool, _privacy("--no-text", None, "Store the readings, but none of the words.")
+    ] = False
     keep_days: Annotated[
-        int | None, _privacy("--keep-days", "N", "Delete conversations silent for longer.")
+        int | None,
+        _privacy("--keep-days", "N", "Delete conversations whose last turn is over N days old."),
     ] = None
 
     def privacy(self) -> "Privacy":
