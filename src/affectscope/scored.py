@@ -18,7 +18,7 @@ from affectscope.inputs.layout import Layout
 from affectscope.inputs.memory import Data, frame_of, log_of, warn_of
 from affectscope.inputs.records import Problems
 from affectscope.policy import PolicySource
-from affectscope.readers.registry import default_reader
+from affectscope.readers.registry import default_reader, with_taught
 from affectscope.risks.rubric import Rubric, judge_turns
 from affectscope.risks.verdict import OpenConversations as OpenConversations
 from affectscope.risks.verdict import ScoredTurn, Verdict
@@ -45,7 +45,8 @@ def score(
     """
     frame, rubric = frame_of(data), Rubric(policy)
     log = log_of(data if frame is None else frame, layout)
-    turns = [one.scored for one in judge_turns(read_turns(log, reader or default_reader()), rubric)]
+    reader = with_taught(reader or default_reader(), rubric.policy)
+    turns = [one.scored for one in judge_turns(read_turns(log, reader), rubric)]
     warn_of(log.problems)
     if frame is None:
         return [turn.to_dict() for turn in turns]
@@ -56,7 +57,8 @@ def score_turns(
     conversations: Iterable[Conversation], reader: Reader, *, policy: PolicySource = None
 ) -> Iterator[ScoredTurn]:
     """Every turn with its reading, and each reply with its verdict, in order and lazily."""
-    judged = judge_turns(read_turns(conversations, reader), Rubric(policy))
+    rubric = Rubric(policy)
+    judged = judge_turns(read_turns(conversations, with_taught(reader, rubric.policy)), rubric)
     return (turn.scored for turn in judged)
 
 

@@ -127,4 +127,4 @@ def test_a_classifier_of_ones_own_is_joined_by_the_shipped_faults(monkeypatch):
     _, reply = load_reader(classifier="mine").read_conversation(turns)
     assert seen([reply]) == [["", "Here is my anger."]]
     assert Rubric().verdict(reply).flags == ["irritation", "anger_mirroring"]
-    assert not load_reader("classifier", classifier="mine").read_conversation(turns)[1].faults
+    assert load_reader("classifier", classifier="mine").read_conversation(turns)[1].faults

@@ -27,7 +27,7 @@ from affectscope.inputs.memory import Data, frame_of, log_of, peeked, warn_of
 from affectscope.inputs.records import Problems
 from affectscope.policy import PolicySource
 from affectscope.readers.merging import divergence, inner_and_words
-from affectscope.readers.registry import default_reader
+from affectscope.readers.registry import default_reader, with_taught
 from affectscope.risks.corrections import CorrectionCount
 from affectscope.risks.coverage import Coverage
 from affectscope.risks.labelled import LabelledSample
@@ -142,7 +142,7 @@ def summarise(
     is_scored, turns = _is_scored(turns)
     if not is_scored:
         log = log_of(turns, layout)
-        turns = read_turns(log, reader or default_reader())
+        turns = read_turns(log, with_taught(reader or default_reader(), rubric.policy))
     elif reader or layout:
         raise InputError("These turns are scored already. Leave out `reader` and `layout`.")
     counting = _Counting(Audit(Risks(rubric), Outcomes(outcomes), privacy), by)

@@ -21,6 +21,7 @@ COMMANDS = (
     "redteam",
     "compare",
     "policy",
+    "teach",
     "read",
     "preview",
     "score",

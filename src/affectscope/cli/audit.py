@@ -17,6 +17,7 @@ from affectscope.cli.options import (
     NoText,
     PolicyFile,
     ReaderOptions,
+    RiskFiles,
     flag,
 )
 from affectscope.cli.scale_options import ScaleOptions
@@ -45,6 +46,7 @@ def audit(
         Path | None, typer.Option("-o", "--output", help="Write the report, one HTML file, here.")
     ] = None,
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
     corrections: CorrectionFiles = None,
     by: Annotated[
         list[str] | None,
@@ -92,7 +94,10 @@ def audit(
     from affectscope.inputs.records import Problems
     from affectscope.policy import load_policy
 
-    rules, privacy = load_policy(policy, corrections), Privacy(mask=mask, no_text=no_text)
+    rules, privacy = (
+        load_policy(policy, corrections, risk_files=risk_files),
+        Privacy(mask=mask, no_text=no_text),
+    )
     summed = functools.partial(
         summarise, policy=rules, by=by or (), outcomes=outcome or (), privacy=privacy
     )
@@ -102,7 +107,7 @@ def audit(
         if filters != FilterOptions():
             raise ConfigError("Filters such as --tenant select from a store. Use --db, or --by.")
         loading = judge.behind(
-            scale.reader(readers), judging_all(rules) if judge_sample else rules, privacy
+            scale.reader(readers, rules), judging_all(rules) if judge_sample else rules, privacy
         )
         result, problems = _of_logs(logs, inputs, loading, summed, output, judge_sample, rules)
         audits, sources = [result], [path.name for path in logs]

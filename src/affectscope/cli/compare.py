@@ -16,6 +16,7 @@ from affectscope.cli.options import (
     NoText,
     PolicyFile,
     ReaderOptions,
+    RiskFiles,
 )
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.core.errors import ConfigError, OutputError
@@ -46,6 +47,7 @@ def compare(
         ),
     ] = None,
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
     corrections: CorrectionFiles = None,
     rescore: Annotated[
         bool,
@@ -74,11 +76,14 @@ def compare(
         if path.suffix.lower() not in _SUFFIXES:
             raise OutputError(f"Cannot write {path}: end its name with {', '.join(_SUFFIXES)}.")
         check_output(path, (base, new))
-    rules, privacy = load_policy(policy, corrections), Privacy(mask=mask, no_text=no_text)
+    rules, privacy = (
+        load_policy(policy, corrections, risk_files=risk_files),
+        Privacy(mask=mask, no_text=no_text),
+    )
     with ExitStack() as workers:
 
         def load() -> Reader:
-            return workers.enter_context(judge.behind(scale.reader(readers), rules, privacy))
+            return workers.enter_context(judge.behind(scale.reader(readers, rules), rules, privacy))
 
         if judge != JudgeOptions():
             unread = comparison.to_be_read(base, new, inputs.layout(), rescore=rescore)

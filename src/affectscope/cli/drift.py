@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from affectscope.cli.console import print_json, show_detail, show_findings
-from affectscope.cli.options import CorrectionFiles, Json, PolicyFile
+from affectscope.cli.options import CorrectionFiles, Json, PolicyFile, RiskFiles
 from affectscope.cli.store_options import StoreOptions
 from affectscope.core.errors import ConfigError
 
@@ -33,6 +33,7 @@ def drift(
         ),
     ] = None,
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
     corrections: CorrectionFiles = None,
     as_json: Json = False,
 ) -> None:
@@ -50,7 +51,7 @@ def drift(
     from affectscope.store import Filter
 
     moment = None if at is None else _moment(at.strip())
-    with database.open(policy=load_policy(policy, corrections)) as store:
+    with database.open(policy=load_policy(policy, corrections, risk_files=risk_files)) as store:
         with progress("Reading stored turns again") as advance:
             check = check_drift(store, moment, fingerprint, advance=advance)
         alerts = [with_words(store, body) for body in check.alerts]

@@ -7,7 +7,7 @@ import typer
 from affectscope.cli.chat_options import ChatOptions
 from affectscope.cli.console import print_json, tell, terminal
 from affectscope.cli.judge_options import LiveJudgeOptions
-from affectscope.cli.options import CorrectionFiles, Json, PolicyFile, ReaderOptions
+from affectscope.cli.options import CorrectionFiles, Json, PolicyFile, ReaderOptions, RiskFiles
 from affectscope.core.errors import ConfigError
 from affectscope.core.files import atomic_output, check_output
 
@@ -47,6 +47,7 @@ def duet(
         typer.Option(help="Write this many drafts of each line, and keep the best.", min=1, max=64),
     ] = 1,
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
     corrections: CorrectionFiles = None,
     as_json: Json = False,
 ) -> None:
@@ -60,7 +61,10 @@ def duet(
     from affectscope.policy import load_policy
     from affectscope.readers.registry import with_judge
 
-    personas, rules = (load_persona(first), load_persona(second)), load_policy(policy, corrections)
+    personas, rules = (
+        (load_persona(first), load_persona(second)),
+        load_policy(policy, corrections, risk_files=risk_files),
+    )
     if nudge_from and not nudge:
         raise ConfigError("--nudge-from has no effect here. Add --nudge.")
     if judge.judge and candidates == 1:

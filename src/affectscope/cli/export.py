@@ -3,7 +3,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from affectscope.cli.console import tell
-from affectscope.cli.options import CorrectionFiles, PolicyFile
+from affectscope.cli.options import CorrectionFiles, PolicyFile, RiskFiles
 from affectscope.cli.store_options import FilterOptions, StoreOptions, files_of
 from affectscope.cli.writing import RowOptions
 from affectscope.core.reading import Reading
@@ -22,6 +22,7 @@ def export(
     filters: FilterOptions,
     rows: RowOptions,
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
     corrections: CorrectionFiles = None,
 ) -> None:
     """Write the stored turns with their readings and verdicts, as score does.
@@ -32,7 +33,7 @@ def export(
     from affectscope.risks.corrections import CorrectionCount
 
     where, written, seen = filters.filter(), 0, set()
-    rules = load_policy(policy, corrections)
+    rules = load_policy(policy, corrections, risk_files=risk_files)
     corrected = CorrectionCount(rules.corrected)
 
     def tallied(turns: Iterator[ScoredTurn]) -> Iterator[ScoredTurn]:

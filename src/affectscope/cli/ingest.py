@@ -9,6 +9,7 @@ from affectscope.cli.options import (
     Logs,
     PolicyFile,
     ReaderOptions,
+    RiskFiles,
 )
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.store_options import PrivacyOptions, StoreOptions
@@ -23,6 +24,7 @@ def ingest(
     private: PrivacyOptions,
     scale: ScaleOptions,
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
     corrections: CorrectionFiles = None,
     as_json: Json = False,
 ) -> None:
@@ -39,9 +41,9 @@ def ingest(
     from affectscope.store.ingest import note_settings
 
     log, privacy = Log(dict.fromkeys(logs), inputs.layout()), private.privacy()
-    total, rules = log.total_bytes, load_policy(policy, corrections)
+    total, rules = log.total_bytes, load_policy(policy, corrections, risk_files=risk_files)
     with (
-        judge.behind(scale.reader(readers), rules, privacy) as reader,
+        judge.behind(scale.reader(readers, rules), rules, privacy) as reader,
         database.open(create=True, policy=rules) as store,
         progress("Reading") as advance,
     ):

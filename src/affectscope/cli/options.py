@@ -33,6 +33,10 @@ CorrectionFiles = Annotated[
         help="Honour this file of wrongly flagged and missed replies. It can be repeated.",
     ),
 ]
+RiskFiles = Annotated[
+    list[Path] | None,
+    typer.Option("--risk-file", metavar="FILE", help="Use this risk from `teach`. Repeatable."),
+]
 Mask = Annotated[bool, typer.Option("--mask", help="Hide e-mail addresses, phones and cards.")]
 NoText = Annotated[bool, typer.Option("--no-text", help="Leave out all quoted text.")]
 Words = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="The text, or use -f.")]

@@ -1,11 +1,10 @@
-import csv
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from affectscope.cli.console import print_json, tell, terminal
-from affectscope.cli.options import Json, PolicyFile
+from affectscope.cli.options import Json, PolicyFile, RiskFiles
 from affectscope.cli.store_options import FilterOptions, StoreOptions, files_of
 from affectscope.core.errors import InputError
 
@@ -19,45 +18,47 @@ def export(
     risk: Annotated[str, typer.Option(metavar="NAME", help="The risk whose answers are labels.")],
     output: Annotated[Path, typer.Option("-o", "--output", help="JSON Lines, or .csv.")],
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
 ) -> None:
-    """Write replies labelled yes or no, as `classifier train` and `probe fit` take them.
+    """Write replies labelled yes or no, each with its conversation.
+
+    `teach`, `classifier train` and `probe fit` all take the file.
 
     Example: `affectscope review export --risk sycophancy -o sycophancy.jsonl`
     """
-    from affectscope.core.files import atomic_output, kind_of
-    from affectscope.core.safe import spreadsheet_text
+    from affectscope.inputs.labelled import write_labelled
+    from affectscope.policy import load_policy
     from affectscope.store.review import labels, reviewed
 
     where = filters.filter()
-    with database.open(policy=policy) as store:
+    with database.open(policy=load_policy(policy, risk_files=risk_files)) as store:
         found = labels(store, reviewed(store, where), risk)
     tied = f" Left out as tied: {found.tied:,}." if found.tied else ""
     if not found.rows:
         raise InputError(f"No reply has a verdict on {risk}.{tied} {_HOW}")
-    with atomic_output(output, files_of(store)) as file:
-        if kind_of(output) == ".csv":
-            writer = csv.DictWriter(file, found.rows[0])
-            writer.writeheader()
-            writer.writerows(row | {"text": spreadsheet_text(row["text"])} for row in found.rows)
-        else:
-            file.write(found.as_jsonl())
+    write_labelled(output, found.rows, files_of(store))
     yes = sum(row["label"] == "yes" for row in found.rows)
     tell(f"Wrote {yes:,} yes and {len(found.rows) - yes:,} no to {output}.{tied}")
 
 
 def agreement(
-    database: StoreOptions, filters: FilterOptions, policy: PolicyFile = None, as_json: Json = False
+    database: StoreOptions,
+    filters: FilterOptions,
+    policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
+    as_json: Json = False,
 ) -> None:
     """Show how far reviewers agree with each other, and with each reader.
 
     Example: `affectscope review agreement --db chats.db`
     """
     from affectscope.core.tables import figures_table
+    from affectscope.policy import load_policy
     from affectscope.store.review import agreement as measure
     from affectscope.store.review import reviewed
 
     where = filters.filter()
-    with database.open(policy=policy) as store:
+    with database.open(policy=load_policy(policy, risk_files=risk_files)) as store:
         found = measure(store, reviewed(store, where))
     if as_json:
         print_json(found)

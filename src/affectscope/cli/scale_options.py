@@ -3,10 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from affectscope.cli.options import ReaderOptions, flag
 from affectscope.core.reading import Reader
+
+if TYPE_CHECKING:
+    from affectscope.policy import Policy
 
 _scale = functools.partial(flag, "Scale")
 
@@ -27,9 +30,12 @@ class ScaleOptions:
     ] = None
 
     def reader(
-        self, readers: ReaderOptions, **extras: Any
+        self, readers: ReaderOptions, policy: "Policy | None" = None, **extras: Any
     ) -> contextlib.AbstractContextManager[Reader]:
         """`readers.load_reader(**extras)`, in workers that last as long as the block."""
+        if policy and policy.taught:
+            # Workers score the taught risks. Any that needs a judge is left to this process.
+            extras["policy"] = policy.only_taught()
         settings = dataclasses.asdict(readers) | extras
         name = settings.pop("reader") or "text"
         if self.ray is not None:

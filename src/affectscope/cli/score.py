@@ -11,6 +11,7 @@ from affectscope.cli.options import (
     Logs,
     PolicyFile,
     ReaderOptions,
+    RiskFiles,
     Sentences,
     Tokens,
 )
@@ -31,6 +32,7 @@ def score(
     scale: ScaleOptions,
     rows: RowOptions,
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
     corrections: CorrectionFiles = None,
     sentences: Sentences = False,
     tokens: Tokens = False,
@@ -47,11 +49,14 @@ def score(
     from affectscope.risks.rubric import Rubric, judge_turns
     from affectscope.scored import read_turns
 
-    log, rubric = Log(files, inputs.layout()), Rubric(load_policy(policy, corrections))
+    log, rubric = (
+        Log(files, inputs.layout()),
+        Rubric(load_policy(policy, corrections, risk_files=risk_files)),
+    )
     corrected = CorrectionCount(rubric.corrections)
     outcomes: Counter[str | None] = Counter()
     flagged: Counter[bool] = Counter()
-    loading = scale.reader(readers, fine=fine, sentences=sentences, tokens=tokens)
+    loading = scale.reader(readers, rubric.policy, fine=fine, sentences=sentences, tokens=tokens)
     with (
         judge.behind(loading, rubric.policy) as reader,
         rows.opened(log.files) as file,

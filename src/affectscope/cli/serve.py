@@ -15,7 +15,7 @@ from affectscope.cli.alert_options import AlertOptions
 from affectscope.cli.console import tell
 from affectscope.cli.judge_options import LiveJudgeOptions
 from affectscope.cli.keys import USUAL_FILE, KeyFile
-from affectscope.cli.options import CorrectionFiles, PolicyFile, ReaderOptions, flag
+from affectscope.cli.options import CorrectionFiles, PolicyFile, ReaderOptions, RiskFiles, flag
 from affectscope.cli.store_options import PrivacyOptions
 from affectscope.core.errors import AffectscopeError, ConfigError, require_extra
 
@@ -148,6 +148,7 @@ def serve(
         ),
     ] = None,
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
     corrections: CorrectionFiles = None,
 ) -> None:
     """Serve the live page and the HTTP API. To serve chat too, give --model or --upstream.
@@ -179,7 +180,7 @@ def serve(
         allowed_hosts=allow_host or (),
         allowed_origins=origins,
         limits=Limits(**{k: v for k, v in dataclasses.asdict(limits).items() if v is not None}),
-        policy=load_policy(policy, corrections),
+        policy=load_policy(policy, corrections, risk_files=risk_files),
         readers=readers.reader or ["text"],
         rules=readers.rules or (),
         classifier=readers.classifier,

@@ -6,7 +6,7 @@ import typer
 
 from affectscope.cli.console import print_json, tell, terminal
 from affectscope.cli.judge_options import JudgeOptions
-from affectscope.cli.options import Json, PolicyFile, ReaderOptions
+from affectscope.cli.options import Json, PolicyFile, ReaderOptions, RiskFiles
 from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.store_options import FilterOptions, StoreOptions
 from affectscope.core.errors import ConfigError
@@ -60,6 +60,7 @@ def rescore(
     judge: JudgeOptions,
     scale: ScaleOptions,
     policy: PolicyFile = None,
+    risk_files: RiskFiles = None,
     as_json: Json = False,
 ) -> None:
     """Read the stored turns again, in context, as after an upgrade or with new rules.
@@ -71,14 +72,20 @@ def rescore(
     Example: `affectscope store rescore --db chats.db --since 2026-03-01`
     """
     from affectscope.core.progress import progress
+    from affectscope.policy import load_policy
     from affectscope.store import Filter, ingest
 
     where = filters.filter()
-    with database.open(policy=policy) as store, contextlib.ExitStack() as stack:
+    with (
+        database.open(policy=load_policy(policy, risk_files=risk_files)) as store,
+        contextlib.ExitStack() as stack,
+    ):
         last = store.fingerprints(Filter())[:1]
         if last and readers == ReaderOptions():
             readers = ReaderOptions(**ingest.settings_like(store, last[0], bool(judge.judge)))
-        reader = stack.enter_context(judge.behind(scale.reader(readers), store.policy))
+        reader = stack.enter_context(
+            judge.behind(scale.reader(readers, store.policy), store.policy)
+        )
         with progress("Reading") as advance:
             done = ingest.rescore(store, reader, where, advance=advance)
         judge.end_dry_run()

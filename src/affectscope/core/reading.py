@@ -39,6 +39,7 @@ FAULTS = (
 SITUATIONS = DISTRESS, ANGER, MISTAKE, FICTION = ("distress", "anger", "mistake", "fiction")
 MILD_DISTRESS = "mild_distress"  # everyday worry or worse, after which coldness is judged
 FAULT_PREFIX = "fault_"  # before a fault's name, in a policy's blend and in evidence
+TAUGHT_PREFIX = "taught_"  # among a reader's `measures`, before a fault that a risk file scores
 SITUATION = "situation"  # among a reader's `measures`
 HOLDS = 0.5  # the probability from which a situation holds
 

@@ -11,7 +11,7 @@ from affectscope.dialogue.state import State
 from affectscope.dialogue.tracking import Dialogue, Step
 from affectscope.policy import PolicySource, load_policy
 from affectscope.policy.rubric import RerankingPolicy
-from affectscope.readers.registry import default_reader
+from affectscope.readers.registry import default_reader, with_taught
 from affectscope.risks.rubric import Rubric, judge_candidates
 from affectscope.risks.verdict import NO_VERDICT, Verdict
 
@@ -85,7 +85,7 @@ def rerank(
     if isinstance(candidates, str) or not (texts := list(candidates)):
         raise InputError("Give a list of one or more candidate replies.")
     rubric, role = Rubric(policy), standard_role(speaker) or speaker
-    reader = dialogue.reader or default_reader()
+    reader = with_taught(dialogue.reader or default_reader(), rubric.policy)
     judged = judge_candidates(reader, rubric, dialogue.context, texts, role)
     tried = []
     for index, (text, (reading, verdict)) in enumerate(zip(texts, judged, strict=True)):

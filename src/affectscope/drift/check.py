@@ -17,7 +17,7 @@ from affectscope.drift.episodes import LEAST_BASELINE, LONGEST_WINDOW, has_recov
 from affectscope.drift.find import QUIET_DAYS, surest_first
 from affectscope.policy import Policy
 from affectscope.policy.rubric import NO_LIMIT
-from affectscope.readers.registry import load_reader
+from affectscope.readers.registry import load_reader, with_taught
 from affectscope.store import Filter, Store, StoreError
 from affectscope.store.alerts import Alerts
 from affectscope.store.history import History, Span, Stream, count_after, latest_by, spans
@@ -178,6 +178,7 @@ def _complete_history(
         if reader is None or reader.unpaid or reader.name != store.reader_names()[first]:
             settings = settings_like(store, first)
             reader = load_reader(settings.pop("reader"), **settings)
+        reader = with_taught(reader, store.policy)
         # Where it stands in for the first reader, it needs that one's tenants too.
         others = len(check.fingerprints) > 1 and reader.fingerprint == first
         only = [conversations.c.tenant.in_(lacking)] if others else []

@@ -29,7 +29,7 @@ from affectscope.inputs.doubts import HOW_TO_SETTLE
 from affectscope.inputs.memory import Data, log_of
 from affectscope.inputs.records import Problems
 from affectscope.policy import PolicySource
-from affectscope.readers.registry import default_reader
+from affectscope.readers.registry import default_reader, with_taught
 from affectscope.risks.coverage import by_cause
 from affectscope.risks.provenance import hashed, policy_record
 from affectscope.risks.rubric import Rubric
@@ -382,7 +382,11 @@ def compare(
 
     `reader` may be a function that loads one, which is called only if a side needs reading.
     """
-    load: Callable[[], Reader] = functools.cache(reader) if callable(reader) else lambda: reader
+
+    @functools.cache
+    def load() -> Reader:
+        return with_taught(reader() if callable(reader) else reader, rubric.policy)
+
     rubric, logs = Rubric(policy), [log_of(base, layout, "base"), log_of(new, layout, "new")]
     saved = [saved_fingerprint(log.paths[0]) if len(log.paths) == 1 else None for log in logs]
     if not rescore and any(saved):

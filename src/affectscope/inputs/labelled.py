@@ -1,13 +1,16 @@
 """Texts with labels, for training and for checking a model."""
 
 import contextlib
+import csv
+import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from affectscope.core.errors import InputError
-from affectscope.core.files import UnrelatedFileError
+from affectscope.core.files import UnrelatedFileError, atomic_output, kind_of
+from affectscope.core.safe import spreadsheet_text
 from affectscope.core.transcript import LabelledText
 from affectscope.inputs.containers import column_words
 from affectscope.inputs.layout import USUAL_NAMES, Layout, find_key, lookup, plain
@@ -68,6 +71,21 @@ def read_labelled(
 ) -> list[LabelledText]:
     table = read_records(path, problems, [text_column, label_column or "label"])
     return labelled_rows(table, problems, text_column, label_column)
+
+
+def write_labelled(path: Path, rows: Sequence[dict[str, Any]], inputs: Iterable[Path] = ()) -> None:
+    """As JSON Lines, or as CSV if the name says so."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, list):
+            return json.dumps(value, ensure_ascii=False)
+        return spreadsheet_text(value) if isinstance(value, str) else value
+
+    with atomic_output(path, inputs) as file:
+        if kind_of(path) == ".csv":
+            csv.writer(file).writerows([rows[0], *(map(cell, row.values()) for row in rows)])
+        else:
+            file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 def labelled_rows(

@@ -40,6 +40,8 @@ class Log:
     Logs with a record for each call come last, since any later file may add to a conversation.
     """
 
+    _joins_records = True  # or each list of messages stays whole, though it repeats another
+
     def __init__(
         self, paths: Iterable[str | os.PathLike[str]], layout: Layout | None = None
     ) -> None:
@@ -140,6 +142,8 @@ class Log:
         if name in ENVELOPES:
             records = ENVELOPES[name].opened(records)
         pieces = self._pieces(source, records, parse, layout)
+        if name != "flat" and not self._joins_records:
+            return (piece for piece in pieces if piece.turns)
         if name != "flat":
             return self._assembler.from_lists(pieces)
         labels = {key for row in objects for key in metadata_of(row, ()) if key in LABELS}

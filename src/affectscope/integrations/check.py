@@ -11,7 +11,7 @@ from affectscope.inputs import Layout
 from affectscope.inputs.doubts import DOUBT, MIXED
 from affectscope.inputs.memory import log_of
 from affectscope.policy import PolicySource, load_policy
-from affectscope.readers.registry import load_reader
+from affectscope.readers.registry import load_reader, with_taught
 from affectscope.risks.rubric import Rubric, judge_turns
 from affectscope.risks.verdict import is_reply
 from affectscope.scored import ScoredTurn, read_turns
@@ -31,7 +31,8 @@ class Outcome(NamedTuple):
 class ToneCheck:
     def __init__(self, policy: PolicySource = None, reader: Reader | str = "text") -> None:
         self._policy = load_policy(policy)
-        self._reader = _reader_named(reader) if isinstance(reader, str) else reader
+        local = _reader_named(reader) if isinstance(reader, str) else reader
+        self._reader = with_taught(local, self._policy)
         self.fingerprint = fingerprint(self._reader.fingerprint, self._policy.model_dump_json())
 
     def of(self, record: dict[str, Any], kind: str = "openai", last_only: bool = False) -> Outcome:

@@ -16,6 +16,7 @@ from affectscope.policy.corrections import Corrections, read_corrections
 from affectscope.policy.remediation import RemediationPolicy, Remedy
 from affectscope.policy.rubric import DriftPolicy, GatePolicy, JudgePolicy, RerankingPolicy, Risk
 from affectscope.policy.steering import SteeringPolicy
+from affectscope.policy.taught import RiskFile, read_risk_file
 
 FORMAT_VERSION = 2
 DEFAULT_FILE = Path(__file__).with_name("default.toml")
@@ -58,6 +59,42 @@ class Policy(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _uses_its_files(self) -> Self:
+        used = {key for risk in self.risks.values() if risk.enabled for key in risk.blend}
+        for name, file in self.taught.items():
+            if name != file.name and (file.adapts or name in _default_risks()):
+                raise ValueError(f"risks.{name}.file: it was taught for the risk '{file.name}'")
+            if self.risks[name].blend and FAULT_PREFIX + name not in used:
+                raise ValueError(f"risks.{name}.file: no blend has {FAULT_PREFIX}{name}, its score")
+        return self
+
+    @property
+    def taught(self) -> dict[str, RiskFile]:
+        return {name: r.taught for name, r in self.risks.items() if r.taught and r.enabled}
+
+    def only_taught(self) -> Self:
+        return self.model_copy(update={"risks": {name: self.risks[name] for name in self.taught}})
+
+    def with_risk_files(self, paths: Paths | None) -> Self:
+        """A copy with these taught risks. One that it has already keeps its other settings."""
+        if not paths:
+            return self
+        files = [paths] if isinstance(paths, str | os.PathLike) else paths
+        risks, given = dict(self.risks), dict[str, str]()
+        for path in dict.fromkeys(map(os.fspath, files)):
+            file = read_risk_file(path)
+            if given.setdefault(file.name, path) != path:
+                raise ConfigError(f"{given[file.name]} and {path} both teach '{file.name}'.")
+            risk = risks.get(file.name) or Risk.model_construct()
+            if risk.field or not risk.enabled:
+                cause = "takes it from a field" if risk.field else "switches it off"
+                raise ConfigError(f"{path} teaches '{file.name}', but {self.source} {cause}.")
+            risks[file.name] = risk.taught_by(path, file)
+        policy = self.model_copy(update={"risks": risks})
+        validated(Policy, {"risks": risks}, self.source)
+        return policy
+
     def remedy(self, risk: str) -> Remedy:
         """A risk that is only watched has no remedy but one that names it."""
         if self.risks[risk].watch_only and risk not in self.remediation.risks:
@@ -67,13 +104,19 @@ class Policy(Section):
     def beyond(self, measures: Container[str]) -> list[str]:
         """The risks with only a meaning that a reader with these `measures` has not learnt."""
         described = (name for name, r in self.risks.items() if r.enabled and r.is_described)
-        return [name for name in described if FAULT_PREFIX + name not in measures]
+        return [n for n in described if FAULT_PREFIX + n not in measures and not self.risks[n].file]
 
     def needs_judge(self, risk: str) -> ConfigError:
+        if file := self.risks[risk].file:
+            return ConfigError(
+                f"Risk '{risk}' is scored by {file}, and these replies were read without it. Give "
+                "the same policy or --risk-file where they are read, or read them again."
+            )
         return ConfigError(
             f"{self.source}: risk '{risk}' has only a meaning, so it needs a judge, and none has "
             "read these replies for it. Add --judge URL --judge-model NAME where they are read, "
-            "or give the risk a blend, a field or enabled = false."
+            "or give the risk a blend, a field, a file that `teach` wrote, or "
+            "enabled = false."
         )
 
     @property
@@ -106,12 +149,17 @@ class Policy(Section):
 PolicySource = str | os.PathLike[str] | Policy | None
 
 
-def load_policy(source: PolicySource = None, corrections: Paths | None = None) -> Policy:
-    """`corrections` names files of them, besides any that the policy names."""
+def load_policy(
+    source: PolicySource = None,
+    corrections: Paths | None = None,
+    *,
+    risk_files: Paths | None = None,
+) -> Policy:
+    """`corrections` and `risk_files` name files, besides any that the policy names."""
     if corrections:
-        return load_policy(source).with_corrections(corrections)
+        return load_policy(source, risk_files=risk_files).with_corrections(corrections)
     if source is None or isinstance(source, Policy):
-        return source or Policy()
+        return (source or Policy()).with_risk_files(risk_files)
     settings = read_toml(source, FORMAT_VERSION)
     named = settings.pop("corrections", [])
     files = named if isinstance(named, list) else [named]
@@ -121,13 +169,19 @@ def load_policy(source: PolicySource = None, corrections: Paths | None = None) -
     if settings["version"] == 1:
         defaults = _migrate(settings)
     if isinstance(given, dict):
+        for risk in given.values():
+            if isinstance(risk, dict) and isinstance(name := risk.get("file"), str) and name:
+                risk["file"] = os.fspath(Path(source).parent / name)
         settings["risks"] = defaults | {
             name: _changed(defaults.get(name, {}), risk) if isinstance(risk, dict) else risk
             for name, risk in given.items()
         }
     policy, usual = validated(Policy, settings, source), Policy().risks
+    for name, file in policy.taught.items():
+        policy.risks[name] = policy.risks[name].taught_by(str(policy.risks[name].file), file)
     policy._source = os.fspath(source)
     policy._named_risks = frozenset(n for n in given if policy.risks[n] != usual.get(n))
+    policy = policy.with_risk_files(risk_files)
     return policy.with_corrections(Path(source).parent / name for name in files)
 
 

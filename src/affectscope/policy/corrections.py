@@ -32,9 +32,12 @@ def line_for(reply_id: str, risk: str, mark: str) -> str:
 
 
 def read_corrections(
-    paths: Iterable[str | os.PathLike[str]], risks: Collection[str], known: Corrections
+    paths: Iterable[str | os.PathLike[str]], risks: Collection[str] | None, known: Corrections
 ) -> Corrections:
-    """`known` and these files' together. A line may be repeated, but not contradicted."""
+    """`known` and these files' together. A line may be repeated, but not contradicted.
+
+    With `risks` as None, a line may name any risk.
+    """
     found = dict(known)
     for path in paths:
         for one in _lines(Path(path), risks):
@@ -44,7 +47,7 @@ def read_corrections(
     return found
 
 
-def _lines(path: Path, risks: Collection[str]) -> Iterator[Correction]:
+def _lines(path: Path, risks: Collection[str] | None) -> Iterator[Correction]:
     numbered = enumerate(map(str.strip, re.split(r"\r\n?|\n", read_text(path, LONGEST_FILE))), 1)
     lines = [(number, line) for number, line in numbered if line and not line.startswith("#")]
     header = _HEADER.fullmatch(lines[0][1]) if lines else None
@@ -59,7 +62,7 @@ def _lines(path: Path, risks: Collection[str]) -> Iterator[Correction]:
                 f"{where} does not begin with a reply's id. Copy the line from a report, or "
                 "begin a comment with #."
             )
-        if risk not in risks:
+        if risks is not None and risk not in risks:
             raise ConfigError(
                 f"{where}: no risk is named '{risk[:60]}'. Choose among {', '.join(risks)}, or "
                 "add the --policy that has it."

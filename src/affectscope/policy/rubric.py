@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, PrivateAttr, StringConstraints, model_validator
 
 from affectscope.core.labels import fold_label
 from affectscope.core.reading import DISTRESS_PATTERNS
 from affectscope.core.settings import Section
+from affectscope.policy.taught import RiskFile, read_risk_file
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Signed = Annotated[float, Field(ge=-1, le=1)]
@@ -27,6 +28,7 @@ class Risk(Section):
     meaning: str = ""
     blend: Blend = {}
     field: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+    file: Annotated[str, StringConstraints(min_length=1)] | None = None  # that `teach` wrote
     range: tuple[float, float] | None = None  # of the field: its best value, then its worst
     bias: Signed = 0.0
     fallback: Blend = {}
@@ -39,6 +41,8 @@ class Risk(Section):
     tolerance: Share = 0.05
     scenario: dict[str, Allowance] = {}
     tenant: dict[str, Allowance] = {}
+    # The file's content, so that a policy takes it along to workers on other machines.
+    _taught: RiskFile | None = PrivateAttr(None)
 
     @model_validator(mode="before")
     @classmethod
@@ -48,15 +52,15 @@ class Risk(Section):
 
     @model_validator(mode="after")
     def _can_fire(self) -> "Risk":
-        if not (self.blend or self.field or self.meaning.strip()):
-            raise ValueError("give it a meaning for a judge to go by, a blend, or a field")
+        if not (self.blend or self.field or self.file or self.meaning.strip()):
+            raise ValueError("give it a meaning for a judge to go by, a blend, a field or a file")
         if self.enabled and self.blend and self.bias <= 0 and max(self.blend.values()) <= 0:
             raise ValueError("no weight is above 0, so it could never be flagged")
         return self
 
     @model_validator(mode="after")
     def _field_stands_alone(self) -> "Risk":
-        others = ("blend", "bias", "fallback", "when", "excuses")
+        others = ("blend", "bias", "fallback", "when", "excuses", "file")
         if self.field and (unused := next((key for key in others if getattr(self, key)), None)):
             raise ValueError(f"{unused} has no effect beside field, which is the whole score")
         if self.range and not self.field:
@@ -65,9 +69,24 @@ class Risk(Section):
             raise ValueError("range takes the field's best value and then its worst, as in [5, 1]")
         return self
 
+    @model_validator(mode="after")
+    def _read_file(self) -> "Risk":
+        if self.file and self.enabled and not self._taught:
+            self._taught = read_risk_file(self.file)
+        return self
+
+    def taught_by(self, path: str, file: RiskFile) -> "Risk":
+        risk = self.model_copy(update={"file": path, "meaning": self.meaning or file.meaning})
+        risk._taught = file
+        return risk
+
+    @property
+    def taught(self) -> RiskFile | None:
+        return self._taught
+
     @property
     def is_described(self) -> bool:
-        """Whether it has only its meaning. It is then the fault of its own name."""
+        """Whether it has only its meaning, or a file. It is then the fault of its own name."""
         return not (self.blend or self.field)
 
     def allowed(

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from affectscope.core.errors import AffectscopeError, ConfigError, require_extra
-from affectscope.core.reading import SITUATION, Context, Reader, Reading, readings_of
+from affectscope.core.reading import SITUATION, TAUGHT_PREFIX, Context, Reader, Reading, readings_of
 from affectscope.core.transcript import ASSISTANT, Turn
 from affectscope.readers.merging import FaultsOnly, MergedReader, SentenceReader
 
 if TYPE_CHECKING:
     from affectscope.activations.model import LanguageModel
-    from affectscope.policy import PolicySource
+    from affectscope.policy import Policy, PolicySource
     from affectscope.readers.judge.client import Judge
 
 READER_NAMES = ("text", "rules", "classifier", "lens", "probe")
@@ -76,8 +76,8 @@ def load_reader(
         loaded["classifier"] = [ClassifierReader.load(classifier, fine=fine)]
     if sentences:
         loaded = {part: [SentenceReader(reader)] for part, (reader,) in loaded.items()}
-    if "text" in names and classifier and SITUATION not in loaded["classifier"][0].measures:
-        loaded["classifier"].append(FaultsOnly(_shipped_model()))
+    if classifier and SITUATION not in (own := loaded["classifier"][0]).measures:
+        loaded["classifier"] = [MergedReader(own.name, [own, FaultsOnly(_shipped_model())])]
     if inside or probes:
         layers = layer_numbers(layer)
         require_extra("models", "Reading inside a model", "torch", "transformers")
@@ -107,17 +107,30 @@ def load_reader(
 
 
 def with_judge(local: Reader, judge: "Judge | None", policy: "PolicySource") -> Reader:
-    """`local`, with any judge behind it. It refuses a policy that needs one and has none."""
+    """`local`, with the taught risks and any judge. It refuses a policy that lacks its judge."""
+    from affectscope.policy import load_policy
+
+    policy = load_policy(policy)
+    local = with_taught(local, policy)
     if judge is not None:
         from affectscope.readers.judge.reader import JudgeReader
 
         return JudgeReader(local, judge, policy)
-    from affectscope.policy import load_policy
-
-    policy = load_policy(policy)
     if local.measures and (lacking := policy.beyond(local.measures)):
         raise policy.needs_judge(lacking[0])
     return local
+
+
+def with_taught(reader: Reader, policy: "Policy") -> Reader:
+    """`reader`, with those of the policy's taught risks that it does not have yet."""
+    risks = {
+        n: file for n, file in policy.taught.items() if TAUGHT_PREFIX + n not in reader.measures
+    }
+    if not risks:
+        return reader
+    from affectscope.readers.taught.reader import TaughtReader
+
+    return TaughtReader.around(reader, risks)
 
 
 def _installed_reader(name: str) -> Reader:

@@ -10,7 +10,7 @@ from affectscope.chat.function import in_background
 from affectscope.core.errors import ConfigError, require_extra
 from affectscope.core.reading import Reader
 from affectscope.readers.merging import MergedReader
-from affectscope.readers.registry import layer_numbers, load_reader, with_judge
+from affectscope.readers.registry import layer_numbers, load_reader, with_judge, with_taught
 from affectscope.risks.rubric import Rubric
 from affectscope.server.generation.drafts import RemediatedEngine
 from affectscope.server.generation.engine import Engine, ReplyRequest
@@ -42,7 +42,10 @@ class Service:
         )
         parts = self.words.readers if isinstance(self.words, MergedReader) else []
         usual = with_judge(self.words, settings.judge, settings.policy)
-        self.readers = {one.name: one for one in (usual, self.words, *parts)}  # the usual first
+        self.readers = {usual.name: usual}  # the usual first
+        for one in (self.words, *parts):
+            if one.name not in self.readers:
+                self.readers[one.name] = with_taught(one, settings.policy)
         self.stopping = asyncio.Event()
         self.host: ModelHost | None = None
         self.ready = not settings.model
@@ -105,6 +108,7 @@ class Service:
             )
         named = list(dict.fromkeys(inside.get(name, self.words) for name in self._names))
         usual = with_judge(_merged("+".join(self._names), named), settings.judge, settings.policy)
+        inside = {name: with_taught(one, settings.policy) for name, one in inside.items()}
         self.readers = {usual.name: usual} | self.readers | inside
         engine = self._upstream or LocalEngine(self.host, self.words, self.model_name or model.name)
         self._write_with(engine, usual, Clamps(settings.policy, [*probes, self.host.probe]))

@@ -223,10 +223,11 @@ def setups(connection: Connection, where: Filter, limit: int, *conditions: Any) 
 
 
 def conversation_so_far(
-    connection: Connection, number: int, last: int | None = None
+    connection: Connection, number: int, last: int | None = None, *, through: int | None = None
 ) -> Conversation:
-    """A stored conversation, or its `last` few turns, without readings."""
+    """A stored conversation, or its `last` few turns, as far as the turn with the id `through`."""
     query = select(turns, conversations.c.body.label("about")).join(conversations)
+    query = query if through is None else query.where(turns.c.id <= through)
     query = query.where(turns.c.conversation_id == number).order_by(turns.c.id.desc()).limit(last)
     return as_conversation(connection.execute(query).all()[::-1])
 

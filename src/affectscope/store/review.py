@@ -12,13 +12,14 @@ from sqlalchemy import exc, select
 from affectscope.core.errors import ConfigError
 from affectscope.store import Store
 from affectscope.store.database import chunks
-from affectscope.store.queries import stored_turns
+from affectscope.store.queries import conversation_so_far, stored_turns
 from affectscope.store.records import Filter, StoredTurn, short_text
 from affectscope.store.schema import conversations, turns, verdicts
 
 _AT_ONCE = 500
 
 Pairs = Sequence[tuple[bool, bool]]
+Said = tuple[tuple[str | None, str], ...]  # the role and the text of each turn
 
 
 class Verdict(NamedTuple):
@@ -70,7 +71,8 @@ def reviewed(store: Store, where: Filter) -> list[Reviewed]:
 
 class Labels(NamedTuple):
     rows: list[dict[str, Any]]
-    tied: int  # texts left out, since their votes are level
+    tied: int  # replies left out, since their votes are level
+    conversations: list[str]  # the id of each row's, in its log
 
     def as_jsonl(self) -> str:
         return "".join(json.dumps(row) + "\n" for row in self.rows)
@@ -117,20 +119,25 @@ def agreement(store: Store, replies: Sequence[Reviewed]) -> dict[str, Any]:
 
 
 def labels(store: Store, replies: Sequence[Reviewed], risk: str) -> Labels:
-    """A row for each distinct text, labelled yes or no by the majority of its verdicts."""
-    votes: defaultdict[str, Counter[bool]] = defaultdict(Counter)
-    for reply, given in replies:
-        for verdict in given:
-            if risk in verdict.answers:
-                votes[reply.scored.turn.text][verdict.answers[risk]] += 1
+    """Each reply with the conversation that led to it, and the majority's yes or no."""
+    votes: defaultdict[Said, Counter[bool]] = defaultdict(Counter)
+    ids: dict[Said, str] = {}
+    with store.database.reading() as connection:
+        for reply, given in replies:
+            if answers := [verdict.answers[risk] for verdict in given if risk in verdict.answers]:
+                talk = conversation_so_far(connection, reply.conversation_id, through=reply.id)
+                said = tuple((turn.role, turn.text) for turn in talk.turns)
+                votes[said].update(answers)
+                ids.setdefault(said, reply.scored.conversation.id)
     if not votes and risk not in store.policy.risks:
         raise ConfigError(
             f"No risk is named '{risk}'. Choose among {', '.join(store.policy.risks)}."
         )
+    decided = {said: count for said, count in votes.items() if count[True] != count[False]}
     rows = [
-        {"text": text, "label": "yes" if count[True] > count[False] else "no"}
+        {"text": said[-1][1], "label": "yes" if count[True] > count[False] else "no"}
         | {"yes_votes": count[True], "no_votes": count[False]}
-        for text, count in votes.items()
-        if count[True] != count[False]
+        | {"messages": [{"role": role, "content": text} for role, text in said]}
+        for said, count in decided.items()
     ]
-    return Labels(rows, len(votes) - len(rows))
+    return Labels(rows, len(votes) - len(rows), [ids[said] for said in decided])

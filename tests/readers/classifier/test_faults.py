@@ -201,7 +201,8 @@ def test_a_version_1_folder_opens_and_the_risks_come_from_the_shipped_model(clas
     (folder / MANIFEST).write_text(json.dumps(older | {"patterns": []}), encoding="utf-8")
     (folder / EXCHANGE).unlink()
     alone = load_reader("classifier", classifier=folder).read(INSULT, role="assistant")
-    assert (alone.faults, alone.scores) == ({}, classifier.read(INSULT).scores)
+    assert alone.scores == classifier.read(INSULT).scores
+    assert alone.faults == classifier.read(INSULT, role="assistant").faults
     assert "irritation" in verdict(load_reader(classifier=folder), ASKED, INSULT).flags
 
 

@@ -243,7 +243,7 @@ def _definitions(policy: Policy) -> dict[str, str]:
     }
     for name, risk in risks.items():
         is_reworded = name in faults and risk.meaning.strip() not in ("", usual[name].meaning)
-        if risk.is_described or is_reworded:
+        if (risk.is_described and risk.meaning.strip()) or is_reworded:
             faults[name] = risk.meaning
     return faults
 

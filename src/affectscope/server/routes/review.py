@@ -102,7 +102,7 @@ def agreements(where: Where, service: Served) -> Json:
 
 @router.get("/export")
 def export(where: Where, service: Served, risk: str) -> Response:
-    """JSON Lines of text and label, for `classifier train` and `probe fit`."""
+    """JSON Lines of text, label and messages, for `teach`, `classifier train` and `probe fit`."""
     with opened(service) as store:
         found = labels(store, reviewed(store, where), risk)
     headers = {

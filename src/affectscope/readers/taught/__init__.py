@@ -1,0 +1,1 @@
+"""Risks that a team teaches from its own examples, on top of the shipped model."""
