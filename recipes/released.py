@@ -127,7 +127,7 @@ def _flags(page: str) -> dict[str, list[str]]:
 
 def main(release: Path) -> None:
     page, package = (release / "docs/reference.md").read_text("utf-8"), load(release / "src")
-    record = {
+    record: dict[str, dict[str, Any]] = {
         "python": {path: parameters(package, path) for path in python_paths(page)},
         "commands": _flags(page),
         "routes": {
