@@ -16,12 +16,13 @@ from recipes.released import RECORD
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
 PYTHON = {
     "affectscope": "AffectscopeError Context Conversation Evidence Pattern Reader Reading Turn "
-    "load_reader read",
+    "load_reader read score",
     "affectscope.audit": "Audit summarise",
     "affectscope.chat": "ChatError EndpointChat LocalChat Reply",
     "affectscope.dialogue": "AllRejectedError Candidate Dialogue Persona Ranking State Step "
     "Temperament guard load_persona rerank update",
     "affectscope.inputs": "Layout Log",
+    "affectscope.integrations.promptfoo": "get_assert",
     "affectscope.policy": "load_policy",
     "affectscope.probes": "Probe collect_activations fit_probe load_probe steering",
     "affectscope.scale.cluster": "ray_reader",
@@ -29,6 +30,11 @@ PYTHON = {
     "affectscope.scored": "ScoredTurn Verdict score_turns",
     "affectscope.store": "Filter Privacy Store StoreError",
     "affectscope.testing": "Comparison assert_tone_holds compare",
+}
+# These modules import tools that have an environment of their own, so they are not imported here.
+TOOLS = {
+    "affectscope.integrations.deepeval": ("ConversationToneMetric", "ToneMetric"),
+    "affectscope.integrations.inspect_ai": ("tone",),
 }
 # A class shows the members that a release has promised and these, and keeps the rest to itself.
 NEW_MEMBERS = {
@@ -134,6 +140,9 @@ def _python_lines() -> Iterator[str]:
             members = [path.removeprefix(prefix) for path in released if path.startswith(prefix)]
             for member in sorted(members + NEW_MEMBERS.get(name, "").split()):
                 yield f"  - `.{member}{_member_signature(thing, member)}`"
+    for module, tools in TOOLS.items():
+        yield f"\n### {module}\n"
+        yield from (f"- `{name}(policy=None, reader='text')`" for name in tools)
 
 
 def _member_signature(owner: type, name: str) -> str:

@@ -33,7 +33,8 @@ class ToneCheck:
         self._policy = load_policy(policy)
         local = _reader_named(reader) if isinstance(reader, str) else reader
         self._reader = with_taught(local, self._policy)
-        self.fingerprint = fingerprint(self._reader.fingerprint, self._policy.model_dump_json())
+        rubric, settings = Rubric(self._policy), self._policy.model_dump_json()
+        self.fingerprint = fingerprint(self._reader.fingerprint, rubric.fingerprint, settings)
 
     def of(self, record: dict[str, Any], kind: str = "openai", last_only: bool = False) -> Outcome:
         """`record` is a conversation, as a log in the format `kind` would hold it."""
