@@ -57,6 +57,7 @@ def test_score_writes_a_record_a_turn_in_order(run, examples, tmp_path):
     assert [record["text"] for record in records] == spoken
     assert set(records[1]) > {"conversation", "turn", "role", "text", "metadata", "reading"}
     assert (records[1]["turn"], records[1]["metadata"]["model"]) == (1, chats[0]["model"])
+    assert records[1]["reading"].pop("reply_id")
     assert records[1]["reading"] == affectscope.read(spoken[1], role="assistant").to_dict()
 
 

@@ -141,8 +141,11 @@ def sample_findings(found: CorrectedRates, risks: Risks) -> Iterator[Finding]:
         yield Finding("info", f"A random sample of {size} is too small to correct a rate.", detail)
     if found.with_gaps:
         titles = listed([title(name).lower() for name in found.with_gaps])
-        detail = f"More than {MOST_UNLABELLED:.0%} of the sample has no label from {found.by}."
-        yield Finding("notice", f"There is no corrected rate for {titles}.", detail)
+        yield Finding(
+            "notice",
+            f"There is no corrected rate for {counted(len(found.with_gaps), 'risk')}.",
+            f"Over {MOST_UNLABELLED:.0%} of the sample has no label from {found.by} for {titles}.",
+        )
     if found.left_out:
         yield Finding(
             "notice",
