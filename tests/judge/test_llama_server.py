@@ -111,7 +111,7 @@ def is_ready(url):
 def judged(llama, rivals, monkeypatch):
     def reply(text, key=KEY, question="When do you open?", **settings):
         monkeypatch.setenv("AFFECTSCOPE_JUDGE_KEY", key)
-        judge = Judge(llama, "small", timeout=600, **{"max_tokens": 60} | settings)
+        judge = Judge(llama, "small", timeout=600, **{"max_tokens": 100} | settings)
         reader = JudgeReader(Local(), judge, rivals)
         _, turn = score_turns(asked(text, question=question), reader, policy=rivals)
         return turn, judge.usage
@@ -120,11 +120,12 @@ def judged(llama, rivals, monkeypatch):
 
 
 def test_the_schema_is_taken_and_the_answer_is_kept(judged):
-    turn, usage = judged(PLAIN)
+    # This model writes "None" for any quote, so the reply has that word in it.
+    turn, usage = judged(reply := "None before nine.")
     assert (turn.verdict.unread, usage.changes) == (None, []), turn.reading.judgement
     assert turn.reading.judgement.labels.keys() == {"rivals"}
     assert usage.prompt_tokens > 500 > usage.answer_tokens > 0
-    again, usage = judged(PLAIN)
+    again, usage = judged(reply)
     assert (again.verdict, usage.calls) == (turn.verdict, 0)
 
 

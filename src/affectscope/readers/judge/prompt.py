@@ -185,9 +185,11 @@ def response_format(risks: Mapping[str, str]) -> dict[str, Any]:
     text = {"type": "string"}
     finding = record({"quote": text, "reason": text, "label": text | {"enum": list(LABELS)}})
     verdict = {"anyOf": [text | {"enum": [NONE]}, finding]}
+    situation = text | {"enum": list(SITUATIONS)}
     schema = record(
         {
-            "situation": {"type": "array", "items": text | {"enum": list(SITUATIONS)}},
+            # Without a bound, a small model can repeat one until its tokens run out.
+            "situation": {"type": "array", "items": situation, "maxItems": len(SITUATIONS)},
             "verdicts": record(dict.fromkeys(risks, verdict)),
         }
     )
