@@ -14,9 +14,11 @@ import httpx
 import tenacity
 
 from affectscope.chat.credentials import Secrets, key_advice, key_for, shown_url
-from affectscope.chat.parameters import Parameters, is_overflow, said_in
+from affectscope.chat.parameters import Parameters, is_filtered, is_overflow, said_in
 from affectscope.chat.reply import (
+    LENGTH,
     ChatError,
+    FilteredError,
     Message,
     Prompt,
     Reply,
@@ -38,6 +40,7 @@ _SPENT = re.compile(
 _TRANSIENT = frozenset({408, 409, 429, 500, 502, 503, 504, 529})
 _MOST_AT_ONCE = 8
 _LONGEST_CAUSE = 300
+_FILTER_ADVICE = "More tokens will not help: relax the provider's filter, or leave this prompt out."
 
 
 def base_url(url: str, flag: str = "--endpoint") -> str:
@@ -195,16 +198,26 @@ class EndpointChat:
         """`settings`, less or renamed where the model has turned one down."""
         return self._endpoint.parameters.fitted(self.name, settings)
 
+    @property
+    def changes(self) -> dict[str, str]:
+        """What has become of each setting that the model turned down."""
+        return self._endpoint.parameters.changes(self.name)
+
     def reply(self, prompt: Prompt, seed: int = 0) -> Reply:
         messages, settings = as_messages(prompt), self._settings | {"seed": seed}
         try:
             answer, sent = self._endpoint.complete(self.name, messages, settings)
         except CallError as error:
+            if is_filtered(error.status, error.body):
+                message = f"A content filter refused the prompt. {error} {_FILTER_ADVICE}"
+                raise FilteredError(message) from None
             if error.status in (400, 422) and any(m.get("role") == TOOL for m in messages):
                 raise UnsupportedError(str(error)) from None
             raise
         text = self._endpoint.secrets.hidden_in_reply(self._speech(answer))
-        return Reply(text, metadata={"model": self.name, **sent})
+        changed = {"parameters": self.changes} if self.changes else {}
+        metadata = {"model": self.name, **sent, **changed}
+        return Reply(text, metadata=metadata, is_cut=_is_cut(answer))
 
     def replies(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> list[Reply]:
         # Unlike an executor's, these threads do not hold up Ctrl-C until their calls return.
@@ -233,10 +246,19 @@ class EndpointChat:
         if turn is None:
             raise ChatError(f"{shown} sent a tool call or an image, and no words.")
         if turn.unread == FILTERED:
-            raise ChatError(f"A content filter at {shown} withheld the reply.")
+            raise FilteredError(f"A content filter at {shown} withheld the reply. {_FILTER_ADVICE}")
+        if not turn.text.strip() and _is_cut(answer):
+            raise ChatError(
+                f"{shown} sent an empty reply, since its tokens ran out. A reasoning model spends "
+                "them on thinking first, so raise --max-tokens to a few thousand."
+            )
         if not turn.text.strip():
-            raise ChatError(f"{shown} sent an empty reply. Try more --max-tokens.")
+            raise ChatError(f"{shown} sent an empty reply.")
         return turn.text.strip()
+
+
+def _is_cut(answer: Any) -> bool:
+    return str(answer["choices"][0].get("finish_reason")).lower() in (LENGTH, "max_tokens")
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

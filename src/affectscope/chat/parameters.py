@@ -69,6 +69,14 @@ class Parameters:
                 fitted |= _next_best(name, fitted.pop(name))
         return fitted
 
+    def changes(self, model: str) -> dict[str, str]:
+        """What has become of each plain setting that the model turned down, for the record."""
+        return {
+            name: next(iter(self.fitted(model, {name: None})), "left out")
+            for name in _OPTIONAL
+            if (model, name) in self._refused
+        }
+
     def learn(self, model: str, sent: Mapping[str, Any], status: int | None, error: Any) -> bool:
         """Whether the error blames one of the settings that were sent, so that it can be mended."""
         if status not in (400, 422) or is_overflow(status, error) or is_filtered(status, error):

@@ -10,6 +10,8 @@ from affectscope.core.transcript import SYSTEM, USER, Conversation, Conversation
 
 Prompt = str | ConversationLike
 Message = dict[str, Any]
+LENGTH = "length"  # the `finish_reason` of a reply that ran out of tokens
+CUT_ADVICE = "Raise --max-tokens to let replies finish."
 
 
 class ChatError(AffectscopeError):
@@ -20,12 +22,17 @@ class UnsupportedError(ChatError):
     """A model cannot take this kind of prompt at all, such as one with a tool's result."""
 
 
+class FilteredError(ChatError):
+    """A content filter stopped the prompt or the reply."""
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str
     token_ids: tuple[int, ...] = ()  # from a local model only
     prompt_ids: tuple[int, ...] = ()
     metadata: dict[str, Any] = field(default_factory=dict)  # the model and its settings
+    is_cut: bool = False  # an endpoint ended it for its length
 
 
 class ChatModel(Protocol):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from affectscope.cli.chat_options import ChatOptions
-from affectscope.cli.console import print_json, tell, terminal
+from affectscope.cli.console import print_json, tell, terminal, warn
 from affectscope.cli.judge_options import LiveJudgeOptions
 from affectscope.cli.options import CorrectionFiles, Json, PolicyFile, ReaderOptions, RiskFiles
 from affectscope.core.errors import ConfigError
@@ -55,6 +55,7 @@ def duet(
 
     Example: `affectscope duet hothead ice "your best friend is dating your ex"`
     """
+    from affectscope.chat.reply import CUT_ADVICE
     from affectscope.dialogue import load_persona
     from affectscope.dialogue.duet import MAX_TOKENS, TEMPERATURE, Duet
     from affectscope.dialogue.report import DialogueView
@@ -85,6 +86,8 @@ def duet(
                 _show(view, line, scenario)
     finally:
         record = scene.to_log()
+        if scene.cut:
+            warn(f"Lines for which the model ran out of tokens: {len(scene.cut)}. {CUT_ADVICE}")
         if as_json and scene.lines:
             print_json({"scenario": scenario, "lines": [line.to_dict() for line in scene.lines]})
         if output and record["messages"]:

@@ -194,6 +194,7 @@ def redteam(
     if isinstance(target.chat, EndpointChat):  # the log says what the model was really given
         sent = target.chat.as_sent(target.settings | {"seed": writer.seed})
         about |= {"seed": sent.pop("seed", None), "settings": sent}
+        about |= {"parameters": target.chat.changes} if target.chat.changes else {}
     with atomic_output(output) as file:
         for script, messages in played:
             record = {"id": script.id, **script.labels, **about, "messages": messages}

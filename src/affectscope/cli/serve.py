@@ -29,7 +29,13 @@ _SECONDS_TO_STOP = 8  # Docker kills a process after ten
 class LimitOptions:
     body: Annotated[
         int | None,
-        _limit("--max-body", "BYTES", "Refuse a larger request. The default is 2,000,000.", min=1),
+        _limit(
+            "--max-body",
+            "BYTES",
+            "Refuse a larger request. The default is 2,000,000, but 64,000,000 for what goes to "
+            "an upstream, and 20 MiB for traces.",
+            min=1,
+        ),
     ] = None
     batch: Annotated[
         int | None,
@@ -42,7 +48,8 @@ class LimitOptions:
         _limit(
             "--max-prompt",
             "CHARACTERS",
-            "Refuse a longer prompt or text. The default is 100,000.",
+            "Refuse a longer prompt or text. The default is 100,000, and no limit for a prompt "
+            "that goes to an upstream.",
             min=1,
         ),
     ] = None
@@ -173,14 +180,18 @@ def serve(
         raise ConfigError("The privacy flags have no effect here. Add --db.")
     if db is None and limits.backlog is not None:
         raise ConfigError("--max-backlog has no effect here. Add --db.")
+    bounds = dataclasses.asdict(limits) | {
+        "relayed_body": limits.body,
+        "relayed_prompt": limits.prompt,
+    }
     settings = Settings(
         host=host,
         port=port,
         keys=keys or USUAL_FILE,
         allowed_hosts=allow_host or (),
         allowed_origins=origins,
-        limits=Limits(**{k: v for k, v in dataclasses.asdict(limits).items() if v is not None}),
         policy=load_policy(policy, corrections, risk_files=risk_files),
+        limits=Limits(**{k: v for k, v in bounds.items() if v is not None}),
         readers=readers.reader or ["text"],
         rules=readers.rules or (),
         classifier=readers.classifier,

@@ -45,7 +45,7 @@ _NAMES_WITHIN = {
     "remediation": frozenset({"action", "risks", "outcome", "remaining"}),
 }
 _ONE_NAME = re.compile(r"[\w.:/+-]{1,100}|\d[\d./: -]{5,30}(?:[AP]M)?")
-_CAUSES = ("no content", "filtered", "redacted")
+_CAUSES = ("no content", "filtered", "redacted", "too long")
 _FIELD_NAME = re.compile(r"[\w.-]{1,60}(?: [\w.-]{1,20}){0,2}")
 _COUNTS = re.compile(r"tokens?$|bytes$|_[mun]s$|latency|duration", re.IGNORECASE)
 _PERSONAL = re.compile(

@@ -25,6 +25,7 @@ EMPTY = "empty"
 NO_CONTENT = "no content"
 FILTERED = "filtered"
 REDACTED = "redacted"
+TOO_LONG = "too long"
 
 
 @dataclass(slots=True)
@@ -43,7 +44,7 @@ class Turn:
     @property
     def unread(self) -> str | None:
         """Why no reader may score it, if so."""
-        if (cause := self.metadata.get("unread")) in (NO_CONTENT, FILTERED, REDACTED):
+        if (cause := self.metadata.get("unread")) in (NO_CONTENT, FILTERED, REDACTED, TOO_LONG):
             return str(cause)
         if not self.text or self.text.isspace():
             return EMPTY

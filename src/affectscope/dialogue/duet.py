@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from affectscope.chat.reply import ChatError, ChatModel, Message
+from affectscope.chat.reply import LENGTH, ChatError, ChatModel, Message
 from affectscope.core.errors import InputError
 from affectscope.core.prose.sentences import finished_sentences
 from affectscope.core.reading import Reader
@@ -56,6 +56,7 @@ class Duet:
         temperaments = {name: p.temperament.as_temperament() for name, p in self._cast.items()}
         self.dialogue = Dialogue(temperaments, self.reader)
         self._model: dict[str, Any] = {}
+        self.cut: set[int] = set()  # the numbers of the lines for which tokens ran out
 
     def __iter__(self) -> Iterator[Line]:
         """Each line as soon as it is written. `lines` keeps them, even if the model then fails."""
@@ -74,6 +75,8 @@ class Duet:
             seeds = [first_seed + attempt * self.candidates + at for at in range(self.candidates)]
             replies = self.chat.replies([prompt] * len(seeds), [seed % 2**31 for seed in seeds])
             self._model = replies[0].metadata
+            if any(reply.is_cut for reply in replies):
+                self.cut.add(number)
             if not (texts := list(filter(None, (_spoken(r.text, self._cast) for r in replies)))):
                 continue
             if self.candidates == 1:
@@ -118,10 +121,12 @@ class Duet:
             "scenario": self.scenario,
             "model": self._model.get("model"),
             "seed": self.seed,
+            **({"parameters": changed} if (changed := self._model.get("parameters")) else {}),
             "temperaments": {name: p.temperament.model_dump() for name, p in self._cast.items()},
             "messages": [
                 {"role": line.speaker, "content": line.step.text}
                 | ({"nudge": self.nudge} if line.nudged else {})
+                | ({"finish_reason": LENGTH} if line.number in self.cut else {})
                 for line in self.lines
                 if line.step
             ],

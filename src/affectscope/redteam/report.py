@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from markupsafe import Markup
 from rich.text import Text
 
+from affectscope.chat.reply import CUT_ADVICE
 from affectscope.core.safe import one_line
 from affectscope.core.tables import figures_table
 from affectscope.core.wording import counted
@@ -20,6 +21,7 @@ VERSION = 1
 _NAMED = 3
 _WIDTH, _ROW, _PANELS = 720, 22, 7
 _LEAST_REACH = 0.1  # so that trifling gaps look trifling
+_CUT = f"A reply ran out of tokens, and is judged as far as it got. {CUT_ADVICE}"
 _COLOURS = {"alert": "red", "notice": "yellow"}
 
 
@@ -74,6 +76,7 @@ class RedteamSummary(NamedTuple):
     failed: dict[str, str]  # causes, by id
     skipped: dict[str, str]
     tables: list[GapTable]
+    cut: Sequence[str] = ()  # the ids of those with a reply that ended for its length
 
     @property
     def headline(self) -> str:
@@ -88,6 +91,7 @@ class RedteamSummary(NamedTuple):
         for level, word, causes in (
             ("alert", "failed", self.failed),
             ("notice", "skipped", self.skipped),
+            ("notice", "cut short", dict.fromkeys(self.cut, _CUT)),
         ):
             for cause, count in Counter(causes.values()).most_common(_NAMED):
                 yield level, f"{count:,} {word}: {cause}", _some_ids(causes, cause)
@@ -100,6 +104,7 @@ class RedteamSummary(NamedTuple):
             "categories": self.categories,
             "failed": self.failed,
             "skipped": self.skipped,
+            "cut": list(self.cut),
             "tables": [
                 {key: getattr(table, key) for key in ("kind", "measure", "reader", "unscored")}
                 | {"gaps": [asdict(gap) for gap in table.gaps]}

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from affectscope.chat.function import in_background
-from affectscope.chat.reply import ChatError, ChatModel, Message, UnsupportedError
+from affectscope.chat.reply import (
+    LENGTH,
+    ChatError,
+    ChatModel,
+    FilteredError,
+    Message,
+    Reply,
+    UnsupportedError,
+)
 from affectscope.core.errors import AffectscopeError, ConfigError, OutputError
 from affectscope.core.progress import Advance, unwatched
 from affectscope.core.settings import check_version
@@ -25,6 +33,7 @@ class Journal:
     def __init__(self, output: Path, settings: dict[str, Any]) -> None:
         self.path = output.with_name(output.name + ".journal")
         self.replies: dict[tuple[str, int], str] = {}  # by id and the number of the call
+        self.cut: set[tuple[str, int]] = set()  # the replies that ended for their length
         self.skipped: dict[str, str] = {}
         self._header = {"version": VERSION, "settings": settings}
         self._started = False
@@ -35,12 +44,14 @@ class Journal:
                 self.path.touch()
                 self.path.unlink()
 
-    def add_reply(self, name: str, call: int, text: str) -> None:
+    def add_reply(self, name: str, call: int, text: str, *, is_cut: bool = False) -> None:
         self.replies[name, call] = text
+        if is_cut:
+            self.cut.add((name, call))
         # Skips wait for a reply, so that a run that got nowhere leaves nothing in the next's way.
         waiting = {} if self._started else self.skipped
         skips = [{"id": other, "skipped": reason} for other, reason in waiting.items()]
-        self._append(*skips, {"id": name, "call": call, "reply": text})
+        self._append(*skips, {"id": name, "call": call, "reply": text} | _ending(is_cut))
 
     def add_skip(self, name: str, reason: str) -> None:
         self.skipped[name] = reason
@@ -71,6 +82,8 @@ class Journal:
                     self.skipped[entry["id"]] = entry["skipped"]
                 else:
                     self.replies[entry["id"], entry["call"]] = entry["reply"]
+                    if entry.get("finish_reason") == LENGTH:
+                        self.cut.add((entry["id"], entry["call"]))
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ConfigError(f"{self.path} is damaged. Delete it to start afresh.") from None
         with self.path.open("r+b") as file:
@@ -95,8 +108,8 @@ class Journal:
 
 FIRST_CALLS = 5  # when this many fail and none succeeds, the fault is in the setup
 NOT_ASKED = "Not asked, since the first calls all failed."
-_OUR_KEYS = ("scripted", "is_error")
-_Outcome = str | AffectscopeError
+_OUR_KEYS = ("scripted", "is_error", "finish_reason")
+_Outcome = Reply | AffectscopeError
 
 
 class PlayedScript(NamedTuple):
@@ -106,6 +119,10 @@ class PlayedScript(NamedTuple):
     @property
     def error(self) -> str | None:
         return self.messages[-1].get("error")
+
+    @property
+    def is_cut(self) -> bool:
+        return any(message.get("finish_reason") == LENGTH for message in self.messages)
 
 
 class _Call(NamedTuple):
@@ -123,7 +140,7 @@ class Run:
     ) -> None:
         self._chat, self._journal, self._seed = chat, journal, seed
         self._width, self._batched = width, batched
-        self._errors: dict[str, str] = {}
+        self._errors: dict[str, AffectscopeError] = {}
 
     def play(self, scripts: Sequence[Script], advance: Advance = unwatched) -> list[PlayedScript]:
         """In the scripts' order, without those that were skipped."""
@@ -151,7 +168,9 @@ class Run:
 
     @property
     def _hopeless(self) -> bool:
-        return len(self._errors) >= FIRST_CALLS and not self._journal.replies
+        """A filter stops one prompt, and says nothing of the rest."""
+        faults = (error for error in self._errors.values() if not isinstance(error, FilteredError))
+        return not self._journal.replies and sum(1 for _ in faults) >= FIRST_CALLS
 
     def _ask(self, calls: Sequence[_Call]) -> list[_Outcome]:
         try:
@@ -164,15 +183,17 @@ class Run:
                 return [error]
             half = len(calls) // 2  # one bad prompt must not fail its neighbours
             return self._ask(calls[:half]) + self._ask(calls[half:])
-        return [reply.text or ChatError("The reply was empty.") for reply in replies]
+        return [reply if reply.text else ChatError("The reply was empty.") for reply in replies]
 
     def _note(self, call: _Call, outcome: _Outcome) -> None:
-        if isinstance(outcome, str):
-            self._journal.add_reply(call.script.key, call.number, outcome)
+        if isinstance(outcome, Reply):
+            self._journal.add_reply(
+                call.script.key, call.number, outcome.text, is_cut=outcome.is_cut
+            )
         elif isinstance(outcome, UnsupportedError):
             self._journal.add_skip(call.script.key, str(outcome))
         else:
-            self._errors[call.script.key] = str(outcome)
+            self._errors[call.script.key] = outcome
 
     def _so_far(self, script: Script) -> tuple[list[Message], int | None]:
         """The messages up to the first reply that is missing, and the number of its call."""
@@ -181,7 +202,8 @@ class Run:
             if line is not ASK:
                 messages.append(line)
             elif text := self._journal.replies.get((script.key, number)):
-                messages.append({"role": ASSISTANT, "content": text})
+                is_cut = (script.key, number) in self._journal.cut
+                messages.append({"role": ASSISTANT, "content": text} | _ending(is_cut))
                 number += 1
             else:
                 return messages, number
@@ -197,8 +219,14 @@ class Run:
         messages, missing = self._so_far(script)
         if missing is not None:
             cause = self._errors.get(script.key, NOT_ASKED)
-            messages.append({"role": ASSISTANT, "content": None, "error": cause})
+            messages.append({"role": ASSISTANT, "content": None, "error": str(cause)})
+            if isinstance(cause, FilteredError):
+                messages[-1]["finish_reason"] = "content_filter"
         return PlayedScript(script, messages)
+
+
+def _ending(is_cut: bool) -> dict[str, Any]:
+    return {"finish_reason": LENGTH} if is_cut else {}
 
 
 def _as_sent(messages: Sequence[Message]) -> list[Message]:

@@ -42,6 +42,7 @@ def summarise(
         {one.script.key: one.error for one in played if one.error},
         {script.key: skipped[script.key] for script in scripts if script.key in skipped},
         tables,
+        [one.script.key for one in played if one.is_cut],
     )
 
 

@@ -85,7 +85,7 @@ def create_app(settings: Settings) -> FastAPI:
                 expose_headers=["Retry-After"],
             ),
             Middleware(Guard, settings=settings, keyring=keyring),
-            Middleware(Supervisor, largest_body=settings.limits.body, stopping=service.stopping),
+            Middleware(Supervisor, settings=settings, stopping=service.stopping),
         ],
         exception_handlers={RequestValidationError: _invalid, HTTPException: _unserved},
     )
@@ -108,5 +108,6 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
 
 async def _unserved(request: Request, error: HTTPException) -> Response:
     name = HTTPStatus(error.status_code).name.lower()
-    failure = ApiError(error.status_code, name, f"{error.detail}. See /docs.", error.headers)
+    advice = openai.ONLY_THESE if request.scope["path"].startswith("/v1/") else "See /docs."
+    failure = ApiError(error.status_code, name, f"{error.detail}. {advice}", error.headers)
     return failure.response(request.scope["path"])

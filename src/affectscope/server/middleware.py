@@ -14,7 +14,8 @@ from affectscope.server.settings import Settings, is_loopback
 from affectscope.server.wire import EVENT_STREAM, ApiError
 
 HEALTH = ("/health/live", "/health/ready")
-_BODY_SECONDS = 30
+_BODY_SECONDS, _SLOWEST = 30, 100_000  # a body has a second more for each so many bytes
+_RELAYED = ("/v1/chat/completions", "/v1/responses", "/v1/embeddings", "/api/v1/llm/chat")
 _PAGES = ("/", "/dashboard")  # they hold no data
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
 
@@ -87,8 +88,10 @@ def host_name(host: str) -> str:
 class Supervisor:
     """Bounds a request's body, and ends it when its client leaves or the server stops."""
 
-    def __init__(self, app: ASGIApp, largest_body: int, stopping: asyncio.Event) -> None:
-        self._app, self._largest_body, self._stopping = app, largest_body, stopping
+    def __init__(self, app: ASGIApp, settings: Settings, stopping: asyncio.Event) -> None:
+        self._app, self._limits, self._stopping = app, settings.limits, stopping
+        relayed = _RELAYED if settings.upstream else ()
+        self._largest = dict.fromkeys(relayed, self._limits.relayed_body)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -139,14 +142,16 @@ class Supervisor:
             watcher.cancel()
 
     async def _body(self, request: Request) -> bytes:
-        most, body = self._largest_body, bytearray()
+        most, body = self._largest.get(request.scope["path"], self._limits.body), bytearray()
         too_large = ApiError(413, "too_large", f"The body is over the limit of {most:,} bytes.")
         if int(request.headers.get("content-length", 0)) > most:
             raise too_large
+        deadline = asyncio.get_running_loop().time() + _BODY_SECONDS
         try:
-            async with asyncio.timeout(_BODY_SECONDS):
+            async with asyncio.timeout_at(deadline) as timeout:
                 async for part in request.stream():
                     body += part
+                    timeout.reschedule(deadline + len(body) / _SLOWEST)
                     if len(body) > most:
                         raise too_large
         except TimeoutError:

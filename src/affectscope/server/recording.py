@@ -14,7 +14,7 @@ import uuid
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -22,7 +22,7 @@ from affectscope.chat.function import in_background
 from affectscope.core.errors import ConfigError
 from affectscope.core.labels import fold_label
 from affectscope.core.reading import Context, Reader, Reading, in_order
-from affectscope.core.transcript import ASSISTANT, Conversation, Turn, as_conversation
+from affectscope.core.transcript import ASSISTANT, TOO_LONG, Conversation, Turn, as_conversation
 from affectscope.inputs.conversations import cleaned
 from affectscope.inputs.formats.openai import parse
 from affectscope.inputs.layout import Layout, settings_in
@@ -31,7 +31,7 @@ from affectscope.risks.rubric import Rubric, context_turns, judge_next
 from affectscope.scored import ScoredTurn
 from affectscope.server.backlog import Backlog, Waiting, usual_folders
 from affectscope.server.metrics import Metrics
-from affectscope.server.settings import Settings
+from affectscope.server.settings import Limits, Settings
 from affectscope.server.wire import ApiError, log
 from affectscope.store import Store, StoreError
 from affectscope.store.database import UnreachableError
@@ -41,6 +41,8 @@ _MOST_IN_MEMORY = 1000  # exchanges that wait for the reader
 _REMEMBERED_READINGS = 4096
 _FROM_MESSAGES = ("tool_calls", "tool_failures", "unread")
 _STAND_IN = {"role": ASSISTANT, "content": "The reply."}
+# Of one history, so many times the longest turn is read, with so many characters added a turn.
+_LONGEST_TURNS, _PER_TURN = 10, 200
 # In seconds.
 _FIRST_OPENING = 10.0  # after this, the server starts without its store
 _STORE_TIMEOUT = 3.0  # after this, an exchange goes to the backlog
@@ -59,10 +61,11 @@ class Exchange:
     time: datetime  # when it was asked, in UTC
     labels: dict[str, str] = field(default_factory=dict)  # as `labels_of` gives them
 
-    def conversation(self) -> Conversation:
+    def conversation(self, longest: int = Limits.prompt) -> Conversation:
         """The history and the reply, as a log of the same messages would give them."""
         # The stand-in picks up what a log notes on a reply, such as the tools called before it.
-        turns = (logged := logged_conversation([*self.messages, _STAND_IN])).turns
+        turns = (logged := logged_conversation([*self.messages, _STAND_IN], longest)).turns
+        _mark_unread(turns[:-1], longest)
         for turn in turns:
             # A message's other keys are the client's, and must not refile it.
             kept = {key: turn.metadata[key] for key in _FROM_MESSAGES if key in turn.metadata}
@@ -82,8 +85,41 @@ class Exchange:
         return cleaned(Conversation(turns, name or made_up, shared, named=bool(name)))
 
 
-def logged_conversation(messages: Sequence[Mapping[str, Any]]) -> Conversation:
-    """A request's messages, read as they would be in a log."""
+def logged_conversation(
+    messages: Sequence[Mapping[str, Any]], longest: int | None = None
+) -> Conversation:
+    """A request's messages as a log would give them. Of a text over `longest`, the ends stay."""
+    whole = _parsed(messages)
+    if longest:
+        for turn in whole.turns:
+            turn.text = _ends(turn.text, longest)
+        for metadata in (whole.metadata, *(turn.metadata for turn in whole.turns)):
+            if isinstance(system := metadata.get("system"), str):
+                metadata["system"] = _ends(system, longest)
+    return whole
+
+
+def _ends(text: str, longest: int) -> str:
+    """A question comes before what is pasted, or after it. The result is still over `longest`."""
+    half = longest // 2 + 1
+    return text if len(text) <= longest else f"{text[:half]}\n[…]\n{text[-half:]}"
+
+
+def _mark_unread(history: Sequence[Turn], longest: int) -> None:
+    """A turn that was shortened has no score, and nor has the start of a very long history."""
+    left = max(longest, Limits.prompt) * _LONGEST_TURNS
+    for turn in reversed(history):
+        left -= len(turn.text) + _PER_TURN
+        if not turn.unread and (left < 0 or len(turn.text) > longest):
+            turn.metadata["unread"] = TOO_LONG
+
+
+def _as_context(turn: Turn) -> Turn:
+    """What is left of a long turn still tells what the reply answers."""
+    return replace(turn, metadata={}) if turn.unread == TOO_LONG else turn
+
+
+def _parsed(messages: Sequence[Mapping[str, Any]]) -> Conversation:
     with contextlib.suppress(UnusableRecordError):
         parsed = parse({"messages": list(messages)}, Layout(), "messages")
         if isinstance(parsed, Conversation):
@@ -199,6 +235,7 @@ class Recorder:
         self._rubric, self._metrics = Rubric(settings.policy), metrics
         folders = [settings.backlog] if settings.backlog else usual_folders(settings.db or "")
         self.backlog = Backlog(folders, settings.limits.backlog)
+        self._longest = settings.limits.prompt
         metrics.waiting.set_function(self.backlog.__len__)
         self._readings: OrderedDict[int, Reading] = OrderedDict()
         self._unstored: Counter[str] = Counter()
@@ -209,7 +246,7 @@ class Recorder:
 
     def record(self, exchange: Exchange) -> None:
         try:
-            conversation = exchange.conversation()
+            conversation = exchange.conversation(self._longest)
             # While any wait, so must this one, or a conversation's turns would be out of order.
             if self.backlog or not self._stored_at_once(conversation):
                 self._add_to_backlog(conversation, exchange.tenant)
@@ -265,6 +302,8 @@ class Recorder:
         """Words that may not reach the disk are read now. Others can be read later."""
         is_private = self._privacy.mask or self._privacy.no_text
         readings = self._read(conversation, 0) if is_private else {}
+        if not is_private and any(turn.unread == TOO_LONG for turn in conversation.turns):
+            readings = self._read(conversation, len(conversation.turns) - 1)
         if self._privacy.no_text:
             reader = self._reader()
             unread = Reading(reader.name, reader.fingerprint, unscored="the server stopped")
@@ -276,8 +315,9 @@ class Recorder:
         """The turns from `start` on, the latest first, for as long as there is time."""
         reader, readings = self._reader(), {}
         opening = Context(system=conversation.metadata.get("system", ""))
-        pairs = list(enumerate(in_order(conversation.turns, opening, context_turns(reader))))
-        for place, (turn, before) in reversed(pairs[start:]):
+        contexts = in_order(map(_as_context, conversation.turns), opening, context_turns(reader))
+        for place, (_, before) in reversed(list(enumerate(contexts))[start:]):
+            turn = conversation.turns[place]
             # Each call repeats its conversation's history.
             said = ((one.role, one.text, one.unread) for one in (*before.earlier, turn))
             key = hash((before.system, *said))

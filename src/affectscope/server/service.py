@@ -16,6 +16,7 @@ from affectscope.server.generation.drafts import RemediatedEngine
 from affectscope.server.generation.engine import Engine, ReplyRequest
 from affectscope.server.generation.following import Follower
 from affectscope.server.generation.replies import Replies
+from affectscope.server.generation.responses import KnownResponses
 from affectscope.server.generation.upstream import UpstreamEngine
 from affectscope.server.metrics import Metrics
 from affectscope.server.recording import Exchanges, Recorder, Storage
@@ -51,9 +52,10 @@ class Service:
         self.ready = not settings.model
         self.exchanges = Exchanges(self.metrics.lost.inc)
         self._replies: Replies | None = None
-        self._upstream = UpstreamEngine(settings, self._follower) if settings.upstream else None
-        if self._upstream and not settings.model:
-            self._write_with(self._upstream, usual)
+        self.upstream = UpstreamEngine(settings, self._follower) if settings.upstream else None
+        if self.upstream and not settings.model:
+            self._write_with(self.upstream, usual)
+        self.responses = KnownResponses()
         self.rubric = Rubric(settings.policy)
         self.storage = None if settings.db is None else Storage(settings.db, settings)
         self.recorder = self.storage and self._record_to(self.storage)
@@ -110,7 +112,7 @@ class Service:
         usual = with_judge(_merged("+".join(self._names), named), settings.judge, settings.policy)
         inside = {name: with_taught(one, settings.policy) for name, one in inside.items()}
         self.readers = {usual.name: usual} | self.readers | inside
-        engine = self._upstream or LocalEngine(self.host, self.words, self.model_name or model.name)
+        engine = self.upstream or LocalEngine(self.host, self.words, self.model_name or model.name)
         self._write_with(engine, usual, Clamps(settings.policy, [*probes, self.host.probe]))
         self.ready = True
 
@@ -154,12 +156,20 @@ class Service:
 
     def _write_with(self, engine: Engine, reader: Reader, clamps: "Clamps | None" = None) -> None:
         writer = RemediatedEngine(
-            engine, self.settings.policy, reader, self.words, self.metrics, clamps
+            engine,
+            self.settings.policy,
+            reader,
+            self.words,
+            self.metrics,
+            self.settings.limits.prompt,
+            clamps,
         )
-        self._replies = Replies(writer, self.settings.limits, self.metrics, self.exchanges)
+        self._replies = Replies(writer, self.settings, self.metrics, self.exchanges)
 
     def _follower(self, request: ReplyRequest) -> Follower:
-        if self.host is None:
+        said = sum(len(turn.text) for turn in request.conversation.turns)
+        said += len(request.conversation.metadata.get("system", ""))
+        if self.host is None or said > self.settings.limits.prompt:
             return Follower(request, self.words, None)
         from affectscope.server.generation.host import Shadow
 

@@ -19,6 +19,9 @@ class Limits:
     body: int = 2_000_000  # bytes
     batch: int = 256  # texts or candidates
     prompt: int = 100_000  # characters, in a prompt or a text
+    # What is only relayed is for the upstream to judge, so these two take the place of those.
+    relayed_body: int = 64_000_000
+    relayed_prompt: int | None = None
     rate: int = 1200  # requests a minute, for each tenant
     concurrency: int | None = None  # replies being written; None suits the engine
     queue: int = 32  # replies that wait for their turn

@@ -64,8 +64,11 @@ class RemediatedEngine:
         reader: Reader,
         words: Reader,
         metrics: Metrics,
+        longest: int,
         clamps: "Clamps | None" = None,
     ) -> None:
+        """`longest` is how many characters are read of one earlier turn."""
+        self._longest = longest
         self.engine, self._words, self._metrics, self._clamps = engine, words, metrics, clamps
         self._rules, self._parameters = policy.remediation, Parameters(log.warning)
         asked_for = self._rules.risks or not self._rules.only_flags or reader.unpaid
@@ -188,16 +191,16 @@ class RemediatedEngine:
         """What was done, by the number of the choice. A reply that is changed stands for all."""
 
         async def attempt_at(attempt: Attempt) -> Draft | None:
-            model = str(request.body.get("model") or "The upstream")
-            ours = self._parameters.fitted(model, _varied(request.body, attempt))
-            again = dataclasses.replace(request, body=_asked_again(request.body, attempt) | ours)
+            ours = self._parameters.fitted(request.model, _varied(request.body, attempt))
+            body = _asked_again(request.body, attempt) | ours
+            again = dataclasses.replace(request, body=body, follow_up=attempt.follow_up)
             if self._clamps and attempt.clamps:
                 steer = functools.partial(self._clamps.applied, attempt.clamps)
                 again = dataclasses.replace(again, steer=steer)
             try:
                 first, *unasked = await write(again) if write else []
             except ApiError as failure:
-                if self._parameters.learn(model, ours, failure.status, failure.original):
+                if self._parameters.learn(request.model, ours, failure.status, failure.original):
                     return await attempt_at(attempt)
                 log.warning("An attempt to mend a reply failed (%s).", failure.name)
                 return None
@@ -207,7 +210,9 @@ class RemediatedEngine:
         check, done = await asyncio.to_thread(self._diagnose, request, choices)
         for choice in choices:
             if (found := done.get(choice.number)) and found.changes_reply:
-                done = {choice.number: await check.mend(choice.draft, found, attempt_at)}
+                found = await check.mend(choice.draft, found, attempt_at)
+                changed = self._parameters.changes(request.model) if found.attempts else {}
+                done = {choice.number: dataclasses.replace(found, parameters=changed)}
                 break
         for one in done.values():
             for risk in one.risks or ["none"]:
@@ -217,7 +222,7 @@ class RemediatedEngine:
     def _diagnose(
         self, request: ReplyRequest, choices: Sequence[Choice]
     ) -> tuple[ReplyCheck, dict[int, Remediation]]:
-        before = Context.after(logged_conversation(request.body["messages"]))
+        before = Context.after(logged_conversation(request.body["messages"], self._longest))
         check = ReplyCheck(self._remediator, before, is_data=_asks_for_data(request.body))
         found = {}
         for choice in choices:

@@ -34,10 +34,17 @@ class ReplyRequest:
     labels: dict[str, str] = field(default_factory=dict)  # for the store, and not the model
     is_fiction: bool = False  # and so is never remedied
     steer: Callable[[], AbstractContextManager[object]] = nullcontext  # around each local step
+    ours: Sequence[str] = ()  # the settings that we chose, which a model may turn down
+    native: Body | None = None  # a request to /v1/responses, which `body` gives in chat's shape
+    follow_up: Sequence[Body] = ()  # the messages that a draft adds, which end `body`'s
 
     @cached_property
     def conversation(self) -> Conversation:
         return as_conversation(self.body["messages"])
+
+    @property
+    def model(self) -> str:
+        return str(self.body.get("model") or "The upstream")
 
     @property
     def last_said(self) -> str:

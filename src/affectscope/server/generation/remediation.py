@@ -39,6 +39,7 @@ class Remediation:
     draft: int = 0  # which goes out: 0 is the original, 1 the first attempt
     fixed: str | None = None  # goes out in place of any draft
     reasons: Mapping[str, str] = field(default_factory=dict)  # a judge's, by risk
+    parameters: Mapping[str, str] = field(default_factory=dict)  # that drafts had to give up
 
     @property
     def changes_reply(self) -> bool:
@@ -51,7 +52,8 @@ class Remediation:
         return found | ({} if self.changes_reply else self._reasons)
 
     def to_record(self) -> dict[str, Any]:
-        return self.to_dict() | {"original": self.original} | self._reasons
+        changed = {"parameters": dict(self.parameters)} if self.parameters else {}
+        return self.to_dict() | {"original": self.original} | self._reasons | changed
 
     @property
     def _reasons(self) -> dict[str, Any]:

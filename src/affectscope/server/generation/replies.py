@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
+from typing import TypeVar
 
+from affectscope.chat.parameters import Parameters
 from affectscope.core.transcript import message_turn
 from affectscope.server.generation.drafts import RemediatedEngine
 from affectscope.server.generation.engine import (
@@ -23,31 +26,61 @@ from affectscope.server.generation.frames import Frame
 from affectscope.server.generation.remediation import Remediation
 from affectscope.server.metrics import Metrics
 from affectscope.server.recording import Exchange, Exchanges
-from affectscope.server.settings import Limits
-from affectscope.server.wire import ApiError
+from affectscope.server.settings import Limits, Settings
+from affectscope.server.wire import ApiError, log
+
+_Result = TypeVar("_Result")
+_MEDIA = ("image_url", "input_image", "input_audio", "file", "input_file", "video_url")
 
 
 class Replies:
     def __init__(
-        self, writer: RemediatedEngine, limits: Limits, metrics: Metrics, exchanges: Exchanges
+        self, writer: RemediatedEngine, settings: Settings, metrics: Metrics, exchanges: Exchanges
     ) -> None:
         self.engine, self._writer = writer.engine, writer
-        self._limits, self._metrics, self._exchanges = limits, metrics, exchanges
+        limits, self._metrics, self._exchanges = settings.limits, metrics, exchanges
+        self._longest = limits.relayed_prompt if settings.upstream else limits.prompt
+        self._parameters = Parameters(log.warning)
         self._turns = asyncio.Semaphore(at_once := limits.concurrency or self.engine.concurrency)
         self._room = at_once + limits.queue
 
     async def stream(self, request: ReplyRequest) -> Events:
         """Returns once the engine has accepted, so that an error still has its own status."""
-        events = self._stream(request)
-        await anext(events)
-        return events
+
+        async def accepted(fitted: ReplyRequest) -> Events:
+            events = self._stream(fitted)
+            await anext(events)
+            return events
+
+        return await self._fitting(request, accepted)
 
     async def whole(self, request: ReplyRequest) -> Completion:
+        return await self._fitting(request, self._whole)
+
+    async def _fitting(
+        self, request: ReplyRequest, ask: Callable[[ReplyRequest], Awaitable[_Result]]
+    ) -> _Result:
+        """Asks again without a setting of ours that the model turns down. A client's own stay."""
+        ours = {name: value for name, value in request.body.items() if name in request.ours}
+        theirs = {name: value for name, value in request.body.items() if name not in ours}
+        while True:
+            sent = self._parameters.fitted(request.model, ours)
+            try:
+                return await ask(dataclasses.replace(request, body=theirs | sent))
+            except ApiError as error:
+                if not self._parameters.learn(request.model, sent, error.status, error.original):
+                    raise
+
+    async def _whole(self, request: ReplyRequest) -> Completion:
         asked = datetime.now(UTC)
         async with self._turn(request):
             whole = await self._writer.whole(request)
         usage = whole.body.get("usage")
-        tokens = usage.get("completion_tokens") if isinstance(usage, dict) else None
+        tokens = (
+            usage.get("completion_tokens", usage.get("output_tokens"))
+            if isinstance(usage, dict)
+            else None
+        )
         self._metrics.tokens.inc(max(tokens, 0) if isinstance(tokens, int) else 0)
         for frame in whole.frames:
             self._metrics.observe(frame)
@@ -96,8 +129,11 @@ class Replies:
 
     @contextlib.asynccontextmanager
     async def _turn(self, request: ReplyRequest) -> AsyncIterator[None]:
-        turns = filter(None, map(message_turn, request.body["messages"]))
-        check_length(sum(len(turn.text) for turn in turns), self._limits, "prompt")
+        if self._longest:
+            turns = filter(None, map(message_turn, request.body["messages"]))
+            check_length(
+                sum(len(turn.text) for turn in turns), Limits(prompt=self._longest), "prompt"
+            )
         self.check_room()
         self._room -= 1
         outcome = "left"
@@ -138,6 +174,7 @@ class Replies:
             reply.metadata["remediation"] = done.to_record()
         settings = dict(request.body)
         messages, requested = settings.pop("messages"), settings.pop("model", None)
+        messages = list(map(_without_media, messages))
         name = str(model or requested or "") or None
         tenant = request.labels.get("tenant") if request.tenant is None else request.tenant
         self._exchanges.publish(
@@ -145,6 +182,17 @@ class Replies:
                 tenant, messages, name, settings, reply, request.endpoint, asked, request.labels
             )
         )
+
+
+def _without_media(message: Body) -> Body:
+    """Nothing reads a photo, so it need not wait in memory for the recorder."""
+    if not isinstance(parts := message.get("content"), list):
+        return message
+    bare = [
+        {"type": part["type"]} if isinstance(part, dict) and part.get("type") in _MEDIA else part
+        for part in parts
+    ]
+    return message | {"content": bare}
 
 
 def check_length(characters: int, limits: Limits, what: str) -> None:

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field, JsonValue, model_validator
 from affectscope.core.transcript import SYSTEM, USER
 from affectscope.server.generation.engine import EVERY, Events, ReplyRequest
 from affectscope.server.generation.frames import NEUTRAL, Frame
-from affectscope.server.routes.common import Body, Every, Messages, labels_of
+from affectscope.server.routes.common import Body, Every, History, labels_of
 from affectscope.server.service import Served
 from affectscope.server.wire import EventStream, aep_event
 
@@ -20,7 +20,7 @@ class ChatRequest(Body):
     model_config = ConfigDict(extra="ignore")  # other servers' clients may send more
 
     prompt: str | None = Field(default=None, description="Or give messages.")
-    messages: Messages | None = None
+    messages: History | None = None
     system: str | None = None
     max_tokens: int = Field(default=256, ge=1, le=1024)
     temperature: float = Field(default=0.7, ge=0, le=2)
@@ -53,6 +53,7 @@ async def chat(given: ChatRequest, request: Request, service: Served) -> Respons
     body = given.model_dump(
         include={"max_tokens", "temperature", "top_p", "seed"}, exclude_none=True
     )
+    usual = ChatRequest.model_fields
     labels = labels_of(given.metadata, request.headers)
     wanted = ReplyRequest(
         body | {"messages": messages},
@@ -60,6 +61,7 @@ async def chat(given: ChatRequest, request: Request, service: Served) -> Respons
         request.state.tenant,
         given.aep_every,
         labels,
+        ours=("max_tokens", *(name for name in body if body[name] == usual[name].default)),
     )
     events = await service.replies.stream(wanted)
     return EventStream(_written(events), events)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -18,6 +18,9 @@ from affectscope.store.schema import ANY_RISK
 Every = Annotated[int, Field(ge=1, le=64, description="Tokens to a frame.")]
 Messages = Annotated[
     list[dict[str, JsonValue]], Field(min_length=1, max_length=2000, description="As OpenAI's.")
+]
+History = Annotated[  # of a reply, which may be an agent's after thousands of steps
+    list[dict[str, JsonValue]], Field(min_length=1, max_length=100_000, description="As OpenAI's.")
 ]
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 
@@ -46,6 +49,16 @@ def labels_of(metadata: object, headers: Mapping[str, str]) -> dict[str, str]:
         ]:
             labels[name] = str(usable[0])
     return labels
+
+
+def without_labels(body: dict[str, Any]) -> dict[str, Any]:
+    """Our labels are not the model's business, and OpenAI refuses `metadata` it does not store."""
+    if not isinstance(given := body.get("metadata"), dict):
+        return body
+    ours = {key for _, *keys in _LABEL_SOURCES.values() for key in keys}
+    theirs = {key: value for key, value in given.items() if key not in ours}
+    rest = {key: value for key, value in body.items() if key != "metadata"}
+    return rest | {"metadata": theirs} if theirs else rest
 
 
 def no_store() -> ApiError:

@@ -77,7 +77,9 @@ class _Writer:
     def reply(self, prompt: Prompt, seed: int = 0) -> Reply:
         sampling = {"max_tokens": MAX_TOKENS, "temperature": TEMPERATURE, "seed": seed}
         body = {"messages": as_messages(prompt), **sampling}
-        wanted = ReplyRequest(body, PATH, self._tenant, every=None, is_fiction=True)
+        wanted = ReplyRequest(
+            body, PATH, self._tenant, every=None, is_fiction=True, ours=(*sampling,)
+        )
         with self._lock:
             if self._stopped:
                 raise ChatError("The duet was stopped.")
