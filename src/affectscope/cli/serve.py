@@ -162,7 +162,9 @@ def serve(
 
     Example: `affectscope serve --model HuggingFaceTB/SmolLM2-135M-Instruct --port 8000`
     """
-    require_extra("server", "The server", "fastapi", "uvicorn", "prometheus_client")
+    require_extra(
+        "server", "The server", "fastapi", "uvicorn", "prometheus_client", "opentelemetry.proto"
+    )
     from affectscope.policy import load_policy
     from affectscope.server.app import create_app
     from affectscope.server.running import Running
@@ -181,6 +183,7 @@ def serve(
     if db is None and limits.backlog is not None:
         raise ConfigError("--max-backlog has no effect here. Add --db.")
     bounds = dataclasses.asdict(limits) | {
+        "traces": limits.body,
         "relayed_body": limits.body,
         "relayed_prompt": limits.prompt,
     }

@@ -24,6 +24,7 @@ from affectscope.server.routes import (
     duet,
     ingest,
     openai,
+    otlp,
     pages,
     review,
     status,
@@ -40,6 +41,7 @@ ROUTERS = (
     openai.router,
     duet.router,
     ingest.router,
+    otlp.router,
     dashboard.router,
     review.router,
     status.router,
@@ -103,11 +105,11 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
         message = "Send a JSON object, with 'Content-Type: application/json'."
     else:
         message = f"{mistake(problem | {'loc': problem['loc'][1:6]})[:300]}."
-    return ApiError(422, "invalid_request", message).response(request.scope["path"])
+    return ApiError(422, "invalid_request", message).response(request.scope)
 
 
 async def _unserved(request: Request, error: HTTPException) -> Response:
     name = HTTPStatus(error.status_code).name.lower()
     advice = openai.ONLY_THESE if request.scope["path"].startswith("/v1/") else "See /docs."
     failure = ApiError(error.status_code, name, f"{error.detail}. {advice}", error.headers)
-    return failure.response(request.scope["path"])
+    return failure.response(request.scope)

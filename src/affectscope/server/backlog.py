@@ -51,7 +51,7 @@ class Backlog:
     """
 
     def __init__(self, folders: Sequence[Path], most_bytes: int) -> None:
-        self._folders, self._most_bytes = folders, most_bytes
+        self.folders, self._most_bytes = folders, most_bytes
         self._lock = threading.Lock()
         self._waiting: deque[Waiting] = deque()
         self._by_tenant: Counter[str] = Counter()
@@ -80,7 +80,7 @@ class Backlog:
         if self._bytes + _on_disk(len(content)) > self._most_bytes:
             raise OSError(f"It is full, at {self._most_bytes:,} bytes. See --max-backlog.")
         name = f"{time.time_ns():020}-{_hashed(fold_label(tenant))}-{secrets.token_hex(4)}{_SUFFIX}"
-        *preferred, last = self._folders
+        *preferred, last = self.folders
         for folder in preferred:
             with contextlib.suppress(OSError):
                 return self._note(_written(folder / name, content))

@@ -30,6 +30,7 @@ class Metrics:
         self.lost = Counter("exchanges_lost", "Exchanges that a listener missed.", **own)
         self.unstored = Counter("exchanges_unstored", "Exchanges that the store missed.", **own)
         self.waiting = Gauge("exchanges_waiting", "Exchanges on disk, for the store.", **own)
+        self.traces = Counter("traces", "Traces, by what came of them.", ["outcome"], **own)
         self.remediations = Counter(
             "remediations", "Replies that showed a risk.", ["risk", "action", "outcome"], **own
         )

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from affectscope.server.keys import Keyring
 from affectscope.server.settings import Settings, is_loopback
-from affectscope.server.wire import EVENT_STREAM, ApiError
+from affectscope.server.wire import EVENT_STREAM, TRACES, ApiError
 
 HEALTH = ("/health/live", "/health/ready")
 _BODY_SECONDS, _SLOWEST = 30, 100_000  # a body has a second more for each so many bytes
@@ -36,7 +36,7 @@ class Guard:
             try:
                 self._admit(scope)
             except ApiError as failure:
-                await failure.response(scope["path"])(scope, receive, send)
+                await failure.response(scope)(scope, receive, send)
                 return
         await self._app(scope, receive, send)
 
@@ -92,6 +92,7 @@ class Supervisor:
         self._app, self._limits, self._stopping = app, settings.limits, stopping
         relayed = _RELAYED if settings.upstream else ()
         self._largest = dict.fromkeys(relayed, self._limits.relayed_body)
+        self._largest[TRACES] = self._limits.traces
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -117,7 +118,7 @@ class Supervisor:
         if gone.is_set() or answer.complete:
             return
         if answer.headers is None:
-            await failure.response(scope["path"])(scope, receive, send)
+            await failure.response(scope)(scope, receive, send)
         elif answer.headers.get("content-type", "").startswith(EVENT_STREAM):
             await send({"type": "http.response.body", "body": failure.last_events(scope["path"])})
 

@@ -238,6 +238,7 @@ class Recorder:
         self._longest = settings.limits.prompt
         metrics.waiting.set_function(self.backlog.__len__)
         self._readings: OrderedDict[int, Reading] = OrderedDict()
+        self._remembering = threading.Lock()
         self._unstored: Counter[str] = Counter()
         self._counting, self._closed = threading.Lock(), threading.Event()
         self._deadline = math.inf
@@ -246,15 +247,19 @@ class Recorder:
 
     def record(self, exchange: Exchange) -> None:
         try:
-            conversation = exchange.conversation(self._longest)
-            # While any wait, so must this one, or a conversation's turns would be out of order.
-            if self.backlog or not self._stored_at_once(conversation):
-                self._add_to_backlog(conversation, exchange.tenant)
+            self.keep(exchange.conversation(self._longest), exchange.tenant)
         except Exception as error:
             self.miss(exchange.tenant)
             if not isinstance(error, OSError):
                 raise
-            self._warn_once("Exchanges are being lost, since the backlog cannot take them.", error)
+            self.warn_once("Exchanges are being lost, since the backlog cannot take them.", error)
+
+    def keep(self, conversation: Conversation, tenant: str | None) -> None:
+        """Puts an exchange in the store or the backlog, or else raises `OSError`."""
+        # While any wait, so must this one, or a conversation's turns would be out of order.
+        is_stored = not self.backlog and self._stored_at_once(conversation)
+        if not is_stored and (packed := self.packed(conversation)):
+            self.backlog.add(packed, tenant)
 
     def miss(self, tenant: str | None) -> None:
         with self._counting:
@@ -298,7 +303,7 @@ class Recorder:
             return False  # should it get through after all, the exchange is still stored once
         return True
 
-    def _add_to_backlog(self, conversation: Conversation, tenant: str | None) -> None:
+    def packed(self, conversation: Conversation) -> dict[str, Any] | None:
         """Words that may not reach the disk are read now. Others can be read later."""
         is_private = self._privacy.mask or self._privacy.no_text
         readings = self._read(conversation, 0) if is_private else {}
@@ -308,8 +313,7 @@ class Recorder:
             reader = self._reader()
             unread = Reading(reader.name, reader.fingerprint, unscored="the server stopped")
             readings = dict.fromkeys(range(len(conversation.turns)), unread) | readings
-        if packed := pack(conversation, readings, self._privacy):
-            self.backlog.add(packed, tenant)
+        return pack(conversation, readings, self._privacy)
 
     def _read(self, conversation: Conversation, start: int) -> dict[int, Reading]:
         """The turns from `start` on, the latest first, for as long as there is time."""
@@ -321,13 +325,15 @@ class Recorder:
             # Each call repeats its conversation's history.
             said = ((one.role, one.text, one.unread) for one in (*before.earlier, turn))
             key = hash((before.system, *said))
-            if key not in self._readings and self._time_left:
-                [(self._readings[key], _)] = judge_next(reader, self._rubric, before, [turn])
-            if key in self._readings:
+            if (reading := self._readings.get(key)) is None and self._time_left:
+                [(reading, _)] = judge_next(reader, self._rubric, before, [turn])
+            if reading is None:
+                continue
+            with self._remembering:
+                readings[place] = self._readings[key] = reading
                 self._readings.move_to_end(key)
-                readings[place] = self._readings[key]
-            if len(self._readings) > _REMEMBERED_READINGS:
-                self._readings.popitem(last=False)
+                if len(self._readings) > _REMEMBERED_READINGS:
+                    self._readings.popitem(last=False)
         return readings
 
     def _drain(self) -> None:
@@ -350,14 +356,14 @@ class Recorder:
         except (UnreachableError, ApiError):
             return False
         except (StoreError, ConfigError, OSError) as error:
-            self._warn_once("The backlog cannot be stored for now.", error)
+            self.warn_once("The backlog cannot be stored for now.", error)
             return False
         except Exception as error:
             log.error("%s is damaged (%s), and is dropped.", waiting.path, type(error).__name__)
             self.miss(None)
         return True
 
-    def _warn_once(self, trouble: str, cause: Exception) -> None:
+    def warn_once(self, trouble: str, cause: object) -> None:
         if trouble not in self._troubles:
             self._troubles.add(trouble)
             log.error("%s %s", trouble, cause)

@@ -21,6 +21,7 @@ from affectscope.server.generation.upstream import UpstreamEngine
 from affectscope.server.metrics import Metrics
 from affectscope.server.recording import Exchanges, Recorder, Storage
 from affectscope.server.settings import Settings
+from affectscope.server.traces import Traces
 from affectscope.server.wire import ApiError
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class Service:
         self.rubric = Rubric(settings.policy)
         self.storage = None if settings.db is None else Storage(settings.db, settings)
         self.recorder = self.storage and self._record_to(self.storage)
+        self.traces = self.recorder and Traces(self.recorder, settings.privacy, self.metrics)
 
     @property
     def model_name(self) -> str | None:
@@ -124,7 +126,7 @@ class Service:
 
     async def close(self) -> None:
         # The exchanges come first, and the shared threads may all be waiting for a database.
-        for part in (self.exchanges, self.recorder, self.storage, self.host):
+        for part in (self.exchanges, self.traces, self.recorder, self.storage, self.host):
             if part is not None:
                 await asyncio.wrap_future(in_background(part.close))
         if self._replies:

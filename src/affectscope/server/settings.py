@@ -22,6 +22,7 @@ class Limits:
     # What is only relayed is for the upstream to judge, so these two take the place of those.
     relayed_body: int = 64_000_000
     relayed_prompt: int | None = None
+    traces: int = 20 * 2**20  # bytes of one request to /v1/traces, unpacked, as OTLP advises
     rate: int = 1200  # requests a minute, for each tenant
     concurrency: int | None = None  # replies being written; None suits the engine
     queue: int = 32  # replies that wait for their turn

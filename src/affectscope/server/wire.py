@@ -5,6 +5,8 @@ import logging
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
+from starlette.datastructures import Headers
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
@@ -12,6 +14,9 @@ from affectscope.core.errors import AffectscopeError
 
 log = logging.getLogger("affectscope.server")
 EVENT_STREAM = "text/event-stream"
+TRACES, PROTOBUF = "/v1/traces", "application/x-protobuf"
+_RPC_CODES = {401: 16, 403: 7, 404: 5, 413: 8, 429: 8, 500: 13, 503: 14}  # by HTTP status
+_INVALID_ARGUMENT = 3
 
 
 class Json(JSONResponse):
@@ -51,8 +56,10 @@ class ApiError(Exception):
         log.error("A request failed.", exc_info=error)
         return cls(500, "internal_error", "The server failed. Its log has the cause.")
 
-    def response(self, path: str) -> Response:
+    def response(self, scope: Scope) -> Response:
         headers = {k: v for k, v in self.headers.items() if k != "content-type"}
+        if (path := scope["path"]) == TRACES:
+            return self._for_otlp(Headers(scope=scope).get("content-type", ""), headers)
         if not _is_openai(path):
             body = {"error": self.name, "message": self.message, "code": self.status}
             return Json(body, self.status, headers)
@@ -66,9 +73,22 @@ class ApiError(Exception):
             return aep_event("error", message=self.message) + aep_event("done")
         return self.original or openai_event(self._for_openai())
 
+    def _for_otlp(self, content_type: str, headers: Mapping[str, str]) -> Response:
+        """A google.rpc.Status, in the encoding of the request."""
+        code = _RPC_CODES.get(self.status, _INVALID_ARGUMENT)
+        if not is_protobuf(content_type):
+            return Json({"code": code, "message": self.message}, self.status, headers)
+        # On the wire this message is the same as a Status, which would take another package.
+        status = ExportTracePartialSuccess(rejected_spans=code, error_message=self.message)
+        return Response(status.SerializeToString(), self.status, headers, PROTOBUF)
+
     def _for_openai(self) -> dict[str, Any]:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         return {"error": {"message": self.message, "type": kind, "param": None, "code": self.name}}
+
+
+def is_protobuf(content_type: str) -> bool:
+    return content_type.lower().startswith((PROTOBUF, "application/protobuf"))
 
 
 def _is_openai(path: str) -> bool:

@@ -311,6 +311,11 @@ def match_live(connection: Connection, piece: Piece) -> Match:
     same = select(turns.c.conversation_id).filter_by(**piece.marks[-1]._asdict()).limit(1)
     if connection.scalar(same):
         return Match(len(keys))
+    # A session's traces may come out of order, and the later has brought this one as history.
+    if piece.name and "trace_id" in piece.metadata(-1):
+        repeated = select(turns.c.id).filter_by(key=keys[-1], stamp=b"").limit(1)
+        if connection.scalar(repeated):
+            return Match(len(keys))
     said = piece.conversation.turns[:-1]
     history = max((n + 1 for n, turn in enumerate(said) if turn.role == ASSISTANT), default=0)
     if piece.name:
