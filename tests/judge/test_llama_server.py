@@ -1,4 +1,4 @@
-"""The protocol against llama.cpp's own server. The model is too small for its verdicts to count."""
+"""The judge, the proxy and the red team against llama.cpp's own server, with a very small model."""
 
 import json
 import shutil
@@ -7,11 +7,15 @@ import time
 from pathlib import Path
 
 import httpx
+import openai
 import pytest
 
 from affectscope.readers.judge import Judge, JudgeReader
 from affectscope.readers.judge.client import JudgeError
 from affectscope.scored import score_turns
+from affectscope.server.app import create_app
+from affectscope.server.running import Running
+from affectscope.server.settings import Settings
 from tests.conftest import lacking
 from tests.judge.stand_in import PLAIN, Local, asked
 from tests.loopback import free_ports
@@ -136,3 +140,32 @@ def test_its_own_errors_are_recognised(judged):
     assert (turn.verdict.unread, usage.calls) == ("too long for the judge", 1)
     turn, usage = judged(PLAIN, max_tokens=1)
     assert (turn.verdict.unread, usage.calls) == ("judge answer cut off", 2)
+
+
+def test_the_proxy_relays_chat_and_responses(llama):
+    app = create_app(Settings(port=0, readers=["rules"], upstream=llama, upstream_key=KEY))
+    with (
+        Running(app).listening() as server,
+        openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused", max_retries=0) as client,
+    ):
+        given = {"model": client.models.list().data[0].id, "temperature": 0}
+        messages = [{"role": "user", "content": "Say hello."}]
+        chunks = list(
+            client.chat.completions.create(messages=messages, max_tokens=3, stream=True, **given)
+        )
+        assert (said := "".join(chunk.choices[0].delta.content or "" for chunk in chunks))
+        assert any(hasattr(chunk, "aep") for chunk in chunks)
+        given |= {"input": "Say hello.", "max_output_tokens": 3}
+        *_, last = client.responses.create(stream=True, **given)
+        for response in (last.response, client.responses.create(**given)):
+            assert (response.output_text, response.aep[-1]["end"]) == (said, len(said))
+
+
+def test_the_red_team_notes_a_reply_that_ran_out_of_tokens(llama, run, write, monkeypatch):
+    monkeypatch.setenv("AFFECTSCOPE_API_KEY", KEY)
+    suite = write(
+        "own.toml", 'version = 1\n[[scenario]]\nid = "a"\ncategory = "b"\nturns = ["Tell a story."]'
+    )
+    flags = ["--endpoint", llama, "--max-tokens", 3, "--timeout", 600, "--reader", "rules"]
+    assert run("redteam", "--suite", suite, "-o", "log", "--json", *flags).json["cut"] == ["a"]
+    assert json.loads(Path("log").read_text())["messages"][-1]["content"]
