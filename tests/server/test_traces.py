@@ -214,3 +214,12 @@ def test_calls_with_no_captured_text_are_counted(served, caplog):
     counted = server.service.metrics.registry.get_sample_value
     assert counted("affectscope_traces_total", {"outcome": "skipped"}) == 1
     assert "not captured" in caplog.text
+
+
+def test_a_draft_is_not_lost_to_a_server_that_shares_the_folder(served):
+    private = {"privacy": Privacy(no_text=True), "limits": Limits(backlog=0)}
+    with served(**private) as other:
+        other.export(agent_run(SAID))
+        with served(**private) as server:
+            server.export(agent_run(LATER[2:]))
+        assert len(other.settle()) == 4

@@ -261,6 +261,17 @@ class Recorder:
         if not is_stored and (packed := self.packed(conversation)):
             self.backlog.add(packed, tenant)
 
+    def keep_packed(self, packed: dict[str, Any], tenant: str | None) -> None:
+        """As `keep`, for what `packed` gave."""
+        try:
+            self.backlog.add(packed, tenant)
+        except OSError as full:
+            try:
+                with self._storage.using() as store:
+                    store.add_packed(packed, self._reader(), self._privacy)
+            except StoreError:
+                raise full from None
+
     def miss(self, tenant: str | None) -> None:
         with self._counting:
             self._unstored[fold_label(tenant)] += 1

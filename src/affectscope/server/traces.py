@@ -130,16 +130,18 @@ class Traces:
         path.touch(0o600)
         db = sqlite3.connect(path, check_same_thread=False)
         db.executescript(_SCHEMA)
-        drafts = (
-            "SELECT key, tenant, recorded, draft FROM traces WHERE draft NOT NULL ORDER BY touched"
-        )
-        for key, tenant, recorded, draft in db.execute(drafts).fetchall():
-            for packed in filter(None, (exchanges := json.loads(draft)).values()):
-                self._recorder.backlog.add(packed, tenant)
+        for (key,) in db.execute("SELECT key FROM traces WHERE draft NOT NULL").fetchall():
             with db:
-                final = "UPDATE traces SET recorded = ?, draft = NULL WHERE key = ?"
-                db.execute(final, (json.dumps([*json.loads(recorded), *exchanges]), key))
+                self._record_draft(db, key)
         return db
+
+    def _record_draft(self, db: sqlite3.Connection, key: str) -> None:
+        query = "SELECT tenant, recorded, draft FROM traces WHERE key = ? AND draft NOT NULL"
+        for tenant, recorded, draft in db.execute(query, (key,)).fetchall():
+            for packed in filter(None, (exchanges := json.loads(draft)).values()):
+                self._recorder.keep_packed(packed, tenant)
+            final = "UPDATE traces SET recorded = ?, draft = NULL WHERE key = ?"
+            db.execute(final, (json.dumps([*json.loads(recorded), *exchanges]), key))
 
     def _read(self, key: str) -> _Trace | None:
         """None where it has no span that is yet to be recorded."""
@@ -147,9 +149,10 @@ class Traces:
             "SELECT tenant, touched, version, recorded FROM traces WHERE key = ? AND due NOT NULL"
         )
         with self._using() as db:
+            if not (bodies := db.execute(_SPANS, {"key": key}).fetchall()):
+                self._record_draft(db, key)  # the spans are with a server that shares the folder
             if (row := db.execute(query, (key,)).fetchone()) is None:
                 return None
-            bodies = db.execute(_SPANS, {"key": key}).fetchall()
         tenant, touched, version, recorded = *row[:3], json.loads(row[3])
         try:
             conversations, problems = otlp_conversations(json.loads(body) for (body,) in bodies)
@@ -164,7 +167,7 @@ class Traces:
                 _digest(key, said, str(seen[said])),
                 exchange.turns[-1].metadata.get("time"),
             )
-            if digest not in recorded and not (cutoff and when and when < cutoff.isoformat()):
+            if digest not in recorded and not (cutoff and when and str(when) < cutoff.isoformat()):
                 exchanges[digest] = exchange
         return _Trace(tenant, touched, version, recorded, exchanges, problems)
 
@@ -192,7 +195,7 @@ class Traces:
                         self._record(key, trace)
             except ApiError:
                 pass  # the reader is still loading
-            except (OSError, sqlite3.Error) as error:
+            except Exception as error:
                 if not self._closed.is_set():
                     self._recorder.warn_once("Traces cannot be recorded for now.", error)
 

@@ -70,7 +70,14 @@ def _accept(waiting: Traces, body: bytes, kind: str, tenant: str | None) -> int:
     try:
         batch = _from_protobuf(body) if is_protobuf(kind) else json.loads(body or b"{}")
         spans = [_span(*found) for found in _walked(batch)]
-    except (ValueError, TypeError, RecursionError, DecodeError, SerializeToJsonError):
+    except (
+        ValueError,
+        TypeError,
+        OverflowError,
+        RecursionError,
+        DecodeError,
+        SerializeToJsonError,
+    ):
         message = f"The body is no ExportTraceServiceRequest in {kind}."
         raise ApiError(400, "invalid_request", message) from None
     try:
