@@ -155,7 +155,7 @@ def test_a_replay_keeps_tenants_and_files_apart(ask, write, server):
     Path("logs").mkdir()
     for name in "xy":
         write(f"logs/{name}.jsonl", [talk("a") | {"model": name}])
-    assert "one file at a time" in ask("--from-log", "logs").error
+    assert "one file at a time" in ask("--from-log", "logs").err
 
 
 def test_repeats_of_a_log_are_grouped_whatever_groups_it_had(ask, write):
