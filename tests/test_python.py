@@ -161,7 +161,7 @@ def test_what_is_skipped_or_looks_misread_is_said(score):
     with pytest.warns(AffectscopeWarning, match="1 record skipped.*number 2") as caught:
         assert len(score([*chats(count=1), {"id": "x", "messages": 5}])) == 2
     assert caught[0].filename == __file__
-    with pytest.warns(AffectscopeWarning, match="'Dana'"):
+    with pytest.warns(AffectscopeWarning, match="neither the user nor"):
         score([*messages(), {"role": "Dana", "content": PLAIN}])
 
 
