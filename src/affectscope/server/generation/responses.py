@@ -183,7 +183,8 @@ class StreamReading:
         return Chunk.of(data, tokens, wire)
 
     def _unsaid(self) -> Body:
-        said, more = {name: "".join(pieces) for name, pieces in self._said.items()}, {}
+        said = {name: "".join(pieces) for name, pieces in self._said.items()}
+        more: Body = {}
         for field, text in self._shown:
             if text not in said[field]:
                 added = f"\n{text}" if said[field] else text
