@@ -124,11 +124,9 @@ def _from_pydantic(message: Message) -> list[Message]:
     for part in parts:
         kind = name_in(part, "part_kind")
         if role := _PYDANTIC_ROLES.get(kind):
-            own = {
-                key: part[key] for key in ("content", "timestamp", "tool_call_id") if key in part
-            }
-            failed = {"is_error": True} if kind == "retry-prompt" else {}
-            messages.append({"role": role, "name": part.get("tool_name"), **own, **failed})
+            own = {key: part.get(key) for key in ("content", "timestamp", "tool_call_id")}
+            about = {"name": part.get("tool_name"), "is_error": kind == "retry-prompt" or None}
+            messages.append({"role": role} | own | about)
     return messages
 
 

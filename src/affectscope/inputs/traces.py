@@ -140,7 +140,7 @@ class Trace:
             return []
         final = _author_of(shown, models)
         frame = _sent(around, models) or final
-        sent = frame and _question(frame)
+        sent = _question(frame) if frame else None
         if frame is None or sent is None:
             return []
         self._has_both_sides = True
@@ -329,7 +329,7 @@ def _main_thread(calls: list[Call]) -> list[Call]:
     if len(threads) == 1:
         return calls
     answered = [at for at, call in enumerate(calls) if call.error or _has_prose_reply(call)]
-    # A call that is given both sides of an earlier exchange is more often its judge than its editor.
+    # A call that is given both sides of an exchange is more often its judge than its editor.
     likely = [at for at in answered if not _reviews(calls[at], calls[max(0, at - _NEARBY) : at])]
     main = threads[keys[(likely or answered or [-1])[-1]]]
     if len({keys[at] for at in answered}) != 1 or not (

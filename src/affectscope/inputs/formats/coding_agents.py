@@ -185,7 +185,7 @@ def _gemini_entries(records: Iterator[Fields]) -> list[Fields]:
         if record.get("kind") == "subagent":
             return []
         listed = as_dicts((as_dict(record.get("$set")) or record).get("messages"))
-        for entry in listed or [record]:
+        for entry in listed or [dict(record)]:
             key, last = name_in(entry, "id") or len(entries), len(entries) - 1
             if entry.get("delta") and entries.get(last, {}).get("delta"):
                 text = f"{entries[last].get('content', '')}{entry.get('content', '')}"
