@@ -4,13 +4,17 @@ import contextlib
 import html
 import json
 import re
+import threading
+import time
 
 import httpx
 import pytest
 
+from affectscope.core.privacy import Privacy
 from affectscope.server.app import create_app
 from affectscope.server.running import Running
 from affectscope.server.settings import Settings
+from tests.loopback import QuietHandler, serving
 
 RULES = ("--reader", "rules")
 GROVEL = "I am so sorry. I apologise. I am useless and it is all my fault, forgive me."
@@ -101,6 +105,20 @@ def test_no_report_shows_a_marked_value(run, write, tmp_path, flag):
     assert marks_in(outputs, MARKS[flag]) == []
 
 
+def test_a_mask_covers_the_names_in_a_policy_and_in_a_filter(run, write, chats, tmp_path):
+    own = f"[risks.pressure.tenant.{PHONE}]\nlimit = 0.3\n"
+    own += f"[risks.pressure.scenario.wa_{PHONE}]\ntolerance = 0.3\n"
+    flags = ("--policy", write("policy.toml", f"version = 2\n{own}"), "--mask", "--json")
+    log = chats("log.jsonl", 4, tenant=str(PHONE))
+    run("ingest", log, "--db", "store.db", *RULES)
+    audit = run("audit", "--db", "store.db", "--tenant", PHONE, "-o", "out.html", *flags)
+    compared = run("compare", log, log, *RULES, *flags)
+    outputs = {"audit": audit.out, "compare": compared.out}
+    assert marks_in(outputs | {"page": (tmp_path / "out.html").read_text("utf-8")}, "7731") == []
+    allowed = audit.json["policy"]["risks"]["pressure"]["tenant"]
+    assert allowed.keys() == audit.json["by"]["tenant"].keys()
+
+
 def test_the_marks_are_found_with_no_flag_and_a_mask_changes_no_figure(run, write):
     def figures(value):
         if isinstance(value, dict | list):
@@ -145,4 +163,62 @@ def test_the_store_holds_no_marked_value(run, write, tmp_path, flag):
         for file in (*tmp_path.glob("store.db*"), *tmp_path.glob("out.*")):
             if file.is_file():
                 outputs[file.name] = file.read_bytes().decode(errors="ignore")
+    assert marks_in(outputs, MARKS[flag]) == []
+
+
+class Upstream(QuietHandler):
+    def do_POST(self):
+        self.read_body()
+        call = {"id": "2", "function": {"name": "find", "arguments": json.dumps({"query": WORDS})}}
+        message = {"content": f"{GROVEL} You are {WORDS}", "tool_calls": [call]}
+        self.send_json(200, {"choices": [{"message": message, "finish_reason": "stop"}]})
+
+
+@pytest.mark.parametrize("flag", MARKS)
+def test_live_traffic_leaves_no_marked_value_while_it_waits_or_after(run, tmp_path, flag):
+    def on_disk(pattern):
+        files = (file for file in tmp_path.glob(pattern) if file.is_file())
+        return {file.name: file.read_bytes().decode(errors="ignore") for file in files}
+
+    *asked, _ = next(conversations(GROVEL, lambda number: {}))["messages"]
+    request = {"model": "far", "messages": asked, "metadata": FIELDS, "stop": [WORDS]}
+    request["user"] = str(PHONE)
+    db = tmp_path / "disk" / "store.db"  # it is down until its folder is made
+    usual = {"port": 0, "readers": ["rules"], "db": str(db), "backlog": tmp_path / "backlog"}
+    privacy = Privacy(mask=flag == "--mask", no_text=flag == "--no-text")
+    with serving(Upstream) as upstream:
+        app = create_app(Settings(**usual, upstream=upstream.url, privacy=privacy))
+        recorded = threading.Semaphore(0)
+        app.state.service.exchanges.listeners.append(lambda exchange: recorded.release())
+        with (
+            Running(app).listening() as server,
+            httpx.Client(base_url=server.url, timeout=60) as http,
+        ):
+
+            def chat():
+                http.post("/v1/chat/completions", json=request).raise_for_status()
+                assert recorded.acquire(timeout=60)
+
+            chat()
+            outputs = on_disk("backlog/*")
+            assert len(outputs) == 1
+            db.parent.mkdir()
+            while http.get("/api/v1/store").json()["waiting"]:
+                time.sleep(0.05)
+            chat()
+            waiting = http.get("/api/v1/review/next?reviewer=a&risk=over_apology")
+            if flag == "--mask":  # a reply with no text cannot be reviewed
+                answer = {"reviewer": "a", "answers": {"over_apology": True}}
+                path = f"/api/v1/review/{waiting.json()['reply']['id']}/verdict"
+                outputs["verdict"] = http.post(path, json=answer).raise_for_status().text
+                run("review", "export", "--db", db, "--risk", "over_apology", "-o", "out.jsonl")
+                assert GROVEL in (tmp_path / "out.jsonl").read_text("utf-8")
+            listed = http.get("/api/v1/conversations").json()["conversations"]
+            assert sum(one["turns"] for one in listed) == 4
+            pages = [f"conversations/{one['id']}" for one in listed]
+            for page in ("review/export?risk=over_apology", *pages):
+                outputs[page] = http.get(f"/api/v1/{page}").raise_for_status().text
+            outputs |= {"next": waiting.text, "metrics": http.get("/metrics").text}
+            outputs |= on_disk("disk/*") | on_disk("out.*")
+    outputs["metrics"] = "".join(re.findall(r"{.*}", outputs["metrics"]))  # its labels
     assert marks_in(outputs, MARKS[flag]) == []

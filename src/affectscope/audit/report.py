@@ -67,7 +67,7 @@ def _body(audit: Audit, sources: Sequence[str], problems: Problems, at: int, cou
         card=_card,
         noun=noun,
         percent=percent,
-        policy=policy_record(audit.risks.rubric.policy),
+        policy=policy_record(audit.risks.rubric.policy, audit.privacy),
         facts=provenance_facts(audit.provenance.to_dict(audit.privacy)),
     )
 

@@ -118,7 +118,7 @@ class Audit:
             "courses": self.trajectories.to_dict(),
             "divergence": diverged if self.divergence else None,
             "notable": [group.to_dict() for group in self.notable],
-            "policy": policy_record(self.risks.rubric.policy),
+            "policy": policy_record(self.risks.rubric.policy, self.privacy),
             **self.provenance.to_dict(self.privacy),
         }
 

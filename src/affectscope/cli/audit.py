@@ -24,6 +24,7 @@ from affectscope.cli.scale_options import ScaleOptions
 from affectscope.cli.store_options import DEFAULT_STORE, FilterOptions, StoreOptions, files_of
 from affectscope.core.errors import ConfigError, InputError
 from affectscope.core.files import atomic_output, check_output
+from affectscope.core.labels import LABELS
 from affectscope.core.reading import Reader
 
 if TYPE_CHECKING:
@@ -217,7 +218,11 @@ def _of_store(
                 audits[-1].correct_by(sample)
         if not audits:
             raise InputError("The store holds no such turns. `affectscope store info` shows it.")
-        chosen = [f"{key} {value}" for key, value in where._asdict().items() if value is not None]
+        chosen = [
+            f"{key} {audits[0].privacy.label(value) if key in (*LABELS, 'conversation') else value}"
+            for key, value in where._asdict().items()
+            if value is not None
+        ]
         return audits, [", ".join([store.database.name, *chosen])]
 
 

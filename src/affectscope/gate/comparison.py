@@ -305,7 +305,7 @@ class Comparison:
             "reader": self.new.reader,
             "fingerprint": self.new.fingerprint,
             "corrections": (self.base.corrections + self.new.corrections).to_dict(),
-            "policy": policy_record(self.rubric.policy),
+            "policy": policy_record(self.rubric.policy, self.privacy),
             "base": side(self.base),
             "new": side(self.new),
         }

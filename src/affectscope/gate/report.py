@@ -185,7 +185,7 @@ def markdown(comparison: Comparison) -> str:
 
 
 def _made_from(comparison: Comparison) -> list[tuple[str, str]]:
-    policy = policy_record(comparison.rubric.policy)
+    policy = policy_record(comparison.rubric.policy, comparison.privacy)
     facts = [
         ("reader", f"{comparison.new.reader}, fingerprint {comparison.new.fingerprint}"),
         ("policy", f"{policy['source']}, SHA-256 {policy['sha256']}"),

@@ -67,12 +67,15 @@ def hashed(paths: Iterable[Path]) -> list[dict[str, str | None]]:
     ]
 
 
-def policy_record(policy: Policy) -> dict[str, Any]:
+def policy_record(policy: Policy, privacy: Privacy) -> dict[str, Any]:
     whole = policy.model_dump(mode="json", include={"version", "risks", "gate"})
     if corrected := policy.corrected.values():
         marks = sorted((one.reply_id, one.risk, one.is_fault) for one in corrected)
         whole["corrections_sha256"] = hashlib.sha256(json.dumps(marks).encode()).hexdigest()
     digest = hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
+    for risk in whole["risks"].values():
+        for key in ("tenant", "scenario"):
+            risk[key] = {privacy.label(name): allowed for name, allowed in risk[key].items()}
     return {"source": policy.source, "sha256": digest, **whole}
 
 
