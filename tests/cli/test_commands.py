@@ -89,8 +89,12 @@ def test_an_interrupted_run_leaves_the_old_output(write, tmp_path, number, code)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["before"]
 
 
-def test_a_closed_pipe_is_no_error_to_show(write):
-    command = [*COMMAND, "score", write("a.txt", "I love it\n" * 5000), "--reader", "rules"]
+@pytest.mark.parametrize("name", ["score", "track"])
+def test_a_closed_pipe_ends_the_work_quietly(write, name):
+    said = {"messages": [{"role": "user", "content": "I love it"}]}
+    lines = "".join(json.dumps({"id": number, **said}) + "\n" for number in range(5000))
+    # Whatever reads on to the broken last line warns of it.
+    command = [*COMMAND, name, write("a.jsonl", lines + "{broken\n"), "--reader", "rules"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.stdout.close()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from affectscope.cli.console import print_json, tell, terminal, warn
+from affectscope.cli.console import print_json, tell, terminal, warn, while_wanted
 from affectscope.cli.options import InputOptions, Json, Logs, Plot, ReaderOptions, check_plot, pairs
 from affectscope.core.errors import InputError
 from affectscope.core.files import check_output
@@ -61,7 +61,7 @@ def track(
     log, reader = Log(logs, inputs.layout()), readers.load_reader()
     with scoring(log, reader, bar=as_json, keep=lambda talk: only in (None, talk.id)) as turns:
         shown = _Shown(as_json, keeps_steps=bool(plot))
-        for trajectory, steps in _pieces(turns, follower):
+        for trajectory, steps in _pieces(turns if save or plot else while_wanted(turns), follower):
             shown.add(trajectory, steps)
     if shown.last is None:
         raise InputError(f"There is no conversation '{only}'. Leave out --conversation to see all.")
