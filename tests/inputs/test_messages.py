@@ -6,7 +6,6 @@ import pytest
 
 from affectscope.core.transcript import (
     Turn,
-    may_open_reasoning,
     message_turn,
     reply_turn,
     speech_start,
@@ -60,10 +59,9 @@ def test_a_tag_that_is_only_mentioned_hides_nothing(text):
 
 def test_a_stream_shows_no_reasoning_at_any_point():
     text = " <think>Hmm.</think> It is late."
-    for end in range(len(text) + 1):
+    for end in range(len(" <think>"), len(text) + 1):
         so_far = streamed_message({"content": letter} for letter in text[:end])["content"] or ""
-        if not may_open_reasoning(so_far):
-            assert "It is late.".startswith(so_far[speech_start(so_far) :])
+        assert "It is late.".startswith(so_far[speech_start(so_far) :])
     assert so_far[speech_start(so_far) :] == "It is late."
 
 

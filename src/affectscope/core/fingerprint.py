@@ -30,6 +30,3 @@ def data_files(folder: Path) -> list[str]:
     """The tables and word lists in a folder, whichever line ends git gave them."""
     paths = sorted(path for path in folder.iterdir() if path.suffix in (".tsv", ".txt"))
     return [path.read_text(encoding="utf-8") for path in paths]
-
-
-package_files = data_files

@@ -306,12 +306,6 @@ def speech_start(text: str) -> int:
     return start
 
 
-def may_open_reasoning(text: str) -> bool:
-    """Whether the start of a streamed reply is still too short to tell from a reasoning tag."""
-    start = text.lstrip()
-    return any(tag.startswith(start) for tag in _REASONING_TAGS)
-
-
 def _past_space(text: str, start: int) -> int:
     space = _SPACE.match(text, start)
     return space.end() if space else start
