@@ -1,7 +1,7 @@
 """No score may move while its fingerprint stays, or a store would mix two ways of measuring.
 
-After a change that moves scores, raise SCORING_VERSION in core/fingerprint.py (or the classifier's
-own version), and record them again:
+After a change that moves scores, raise SCORING_VERSION in core/fingerprint.py (for a new
+shipped model too), and record them again:
 
     python -m tests.test_scoring_version
 """
@@ -87,6 +87,11 @@ def record(path, names=tuple(TOLERANCES)):
                 sys.exit(f"{name}: '{changes[0]}' moved, and the fingerprint did not. {ADVICE}")
             numbers |= was["scores"]  # or small moves could add up unseen
         new[name] = {"fingerprint": fingerprint, "scores": numbers}
+    both = old.keys() & new.keys()
+    same = {name for name in both if old[name]["fingerprint"] == new[name]["fingerprint"]}
+    # Stored readings of the rules hold situations that they borrowed from the shipped model.
+    if "classifier" in both - same and "rules" in same:
+        sys.exit(f"The shipped model changed, and the rules borrow its situation. {ADVICE}")
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(one)}" for name, one in new.items())
     path.write_text(f"{{\n{lines}\n}}\n", encoding="utf-8")
 
@@ -110,6 +115,18 @@ def test_a_moved_score_cannot_be_recorded_under_the_same_fingerprint(tmp_path):
     path.write_text(json.dumps(saved), encoding="utf-8")
     record(path, ["rules"])
     assert "an earlier one" not in path.read_text(encoding="utf-8")
+
+
+def test_a_new_model_needs_a_new_version_for_the_readers_that_borrow_from_it(tmp_path, monkeypatch):
+    fingerprints, path = {"rules": "a", "classifier": "b"}, tmp_path / "scores.json"
+    monkeypatch.setitem(globals(), "numbers_of", lambda name: (fingerprints[name], {}))
+    record(path, fingerprints)
+    fingerprints["classifier"] = "retrained"
+    with pytest.raises(SystemExit, match="borrow"):
+        record(path, fingerprints)
+    fingerprints["rules"] = "raised"
+    record(path, fingerprints)
+    assert "retrained" in path.read_text(encoding="utf-8")
 
 
 if __name__ == "__main__":

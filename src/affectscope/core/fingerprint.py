@@ -7,7 +7,8 @@ import hashlib
 from pathlib import Path
 
 # Raise it with any change to code that moves a score or a verdict: finding the prose in a text, the
-# rule engine, merging, the lens and probes, or the rubric. tests/test_scoring_version.py checks.
+# rule engine, merging, the lens and probes, or the rubric. Raise it with a new shipped model too,
+# since other readers borrow its situation. tests/test_scoring_version.py checks.
 SCORING_VERSION = "2"
 
 
