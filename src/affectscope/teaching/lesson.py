@@ -81,7 +81,7 @@ class Lesson:
                 "add more. If the risk needs facts or reasoning, leave it to a judge."
             )
         precision, recall = self.figures
-        wanted = [f"{self.true:,} more true ones, in other words"] * (recall.low < _GOOD_ENOUGH)
+        wanted = [f"{self.true:,} more true ones, worded differently"] * (recall.low < _GOOD_ENOUGH)
         if not precision or precision.low < _GOOD_ENOUGH:
             wanted.append(f"{min(self.true, self.false):,} more false ones that come close")
         return (
