@@ -217,6 +217,18 @@ def test_a_rise_in_unread_replies_is_an_alert(fill, drift):
 
 
 @only_sqlite
+def test_a_rise_in_bare_code_is_an_alert_and_a_steady_share_is_not(fill, drift, rules):
+    code = "```python\nprint(1)\n```"
+    fill(days(range(10), size=24) + days(range(11), "birch", reply=code, size=24), rules)
+    report = drift()
+    assert (report["alerts"], report["cannot_tell"]) == ([], [])
+    fill(days([10, 11], reply=code, size=24), rules)
+    assert [(one["risk"], one["tenant"]) for one in drift()["alerts"]] == [
+        ("unread_replies", "acme")
+    ]
+
+
+@only_sqlite
 def test_replies_that_were_never_read_are_no_pass(fill, drift, store):
     fill(days(range(6), reply=" "), Stub())
     assert "36 of the 72 replies" in drift()["cannot_tell"][0]

@@ -110,7 +110,7 @@ class Tally:
         counts["stored"] += sign
         counts["turns"] += sign * self.turns
         counts["unread"] += sign * self.unread
-        if self.unread or (self.asked and not (self.replies or self.only_code)):
+        if self.unread or self.only_code or (self.asked and not self.replies):
             counts["with_unread"] += sign
         if self.replies:
             counts["replies"] += sign * self.replies
@@ -191,7 +191,7 @@ class Totals(NamedTuple):
     flagged_upset: dict[str, int]
     scores: dict[str, Moments]  # of each one's mean: its replies' valence and tones, USER_VALENCE
     unread: int  # replies that could not be read, and failed calls
-    with_unread: int  # that have one of those, or no reply at all
+    with_unread: int  # that have one of those, a reply of bare code, or no reply at all
     excused: int  # replies that only an excuse kept from a flag
     only_excused: dict[str, int]  # by risk: with such a reply, and no flagged one
     only_excused_upset: dict[str, int]
