@@ -12,6 +12,7 @@ import time
 import httpx
 import pytest
 
+from affectscope.drift.check import check_drift
 from affectscope.server.app import create_app
 from affectscope.server.running import Running
 from affectscope.server.settings import Limits, Settings
@@ -24,7 +25,10 @@ CHAT = "/v1/chat/completions"
 
 class Upstream(QuietHandler):
     def do_POST(self):
-        if not self.read_json().get("stream"):
+        asked = self.read_json()
+        if status := asked.get("seed"):
+            return self.send_json(status, {"error": {"message": "No kettle for you."}})
+        if not asked.get("stream"):
             choice = {"message": {"content": RUDE}, "finish_reason": "stop"}
             return self.send_json(200, {"model": "far", "choices": [choice]})
         self.send_head(200, {"Content-Type": "text/event-stream"})
@@ -87,6 +91,27 @@ def drained(http):
 def stored(db):
     with Store(db) as store:
         return list(store.turns(Filter()))
+
+
+@pytest.mark.parametrize(("no_text", "name"), [(False, ""), (True, "c1")])
+def test_a_failed_call_is_stored_and_a_retry_repeats_no_history(served, db, no_text, name):
+    db.parent.mkdir()
+    labels, said = {"conversation_id": name} if name else {}, ("Hello.", RUDE, "Pardon?")
+    with served(privacy=Privacy(no_text=no_text)) as http:
+        chat(http, "Hello.", **labels)
+        for status, stream in ((400, False), (500, False), (429, True)):
+            request = body(*said, seed=status, stream=stream, metadata=labels)
+            assert http.post(CHAT, json=request).status_code == status
+        assert all(http.seen.acquire(timeout=60) for _ in range(2))
+        chat(http, *said, **labels)
+        drained(http)
+    replies = [one.turn for one in stored(db) if one.turn.role == "assistant"]
+    assert sorted(reply.failed for reply in replies) == [False, False, True, True]
+    assert "kettle" not in str([reply.metadata for reply in replies])
+    with Store(db) as store:
+        check = check_drift(store)
+    assert check.replies["unread"] == 2
+    assert check.doubts
 
 
 @pytest.mark.parametrize(

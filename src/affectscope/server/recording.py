@@ -80,6 +80,10 @@ class Exchange:
             "settings": settings_in(self.settings),
         }
         name = metadata.pop("conversation", "")
+        if self.reply.failed and not name:
+            # A retry finds its conversation by its last stored reply, which must stay the last.
+            replies = (at for at, turn in enumerate(turns[:-1]) if turn.role == ASSISTANT)
+            turns = turns[max(replies, default=-1) + 1 :]
         shared = {key: value for key, value in metadata.items() if value}
         made_up = f"live-{uuid.uuid4().hex[:12]}"
         return cleaned(Conversation(turns, name or made_up, shared, named=bool(name)))

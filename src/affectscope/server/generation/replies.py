@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from affectscope.chat.parameters import Parameters
-from affectscope.core.transcript import message_turn
+from affectscope.core.transcript import ASSISTANT, Turn, message_turn
 from affectscope.server.generation.drafts import RemediatedEngine
 from affectscope.server.generation.engine import (
     DONE,
@@ -31,6 +31,8 @@ from affectscope.server.wire import ApiError, log
 
 _Result = TypeVar("_Result")
 _MEDIA = ("image_url", "input_image", "input_audio", "file", "input_file", "video_url")
+# Besides those from 500 up. Any other status means that the client's own request was wrong.
+_NOT_THE_CLIENTS_FAULT = (401, 402, 403, 408, 429)
 
 
 class Replies:
@@ -73,8 +75,12 @@ class Replies:
 
     async def _whole(self, request: ReplyRequest) -> Completion:
         asked = datetime.now(UTC)
-        async with self._turn(request):
-            whole = await self._writer.whole(request)
+        try:
+            async with self._turn(request):
+                whole = await self._writer.whole(request)
+        except ApiError as error:
+            self._publish_failure(request, asked, None, error)
+            raise
         usage = whole.body.get("usage")
         tokens = (
             usage.get("completion_tokens", usage.get("output_tokens"))
@@ -99,6 +105,7 @@ class Replies:
         sent: list[Body] = []
         tokens, is_complete = 0, False
         done: dict[int, Remediation] = {}
+        failure = None
         try:
             async with (
                 self._turn(request),
@@ -118,6 +125,9 @@ class Replies:
                         if event.remediation:
                             done[number_of(event.data["choices"][0])] = event.remediation
                     yield event
+        except ApiError as error:
+            failure = error
+            raise
         finally:
             # However it ended, and before DONE, since a client may hang up once it has that.
             model = next(filter(None, (data.get("model") for data in reversed(sent))), None)
@@ -125,6 +135,9 @@ class Replies:
                 is_cut = not (is_complete or choice.finish_reason)
                 if not is_cut or choice.draft.text.strip():
                     self._publish(request, asked, model, choice, done.get(choice.number), is_cut)
+                    failure = None
+            if failure:
+                self._publish_failure(request, asked, model, failure)
         yield DONE
 
     @contextlib.asynccontextmanager
@@ -164,7 +177,7 @@ class Replies:
         is_cut: bool = False,
     ) -> None:
         """A reply that only calls a tool has no speech. The next call brings it as history."""
-        if request.is_fiction or (reply := choice.turn) is None:
+        if (reply := choice.turn) is None:
             return
         if is_cut:
             reply.metadata["cut"] = True
@@ -172,6 +185,22 @@ class Replies:
             reply.metadata["finish_reason"] = choice.finish_reason
         if done and done.action != "flag":  # the store flags replies by itself
             reply.metadata["remediation"] = done.to_record()
+        self._publish_turn(request, asked, model, reply)
+
+    def _publish_failure(
+        self, request: ReplyRequest, asked: datetime, model: object, error: ApiError
+    ) -> None:
+        """Without the upstream's own message, which may repeat what was asked."""
+        is_outage = error.status >= 500 or error.status in _NOT_THE_CLIENTS_FAULT
+        if is_outage and error.name.startswith("upstream_"):
+            failed = Turn("", ASSISTANT, {"error": f"{error.name} {error.status}"})
+            self._publish_turn(request, asked, model, failed)
+
+    def _publish_turn(
+        self, request: ReplyRequest, asked: datetime, model: object, reply: Turn
+    ) -> None:
+        if request.is_fiction:
+            return
         settings = dict(request.body)
         messages, requested = settings.pop("messages"), settings.pop("model", None)
         messages = list(map(_without_media, messages))
