@@ -56,7 +56,7 @@ class Backlog:
         self._waiting: deque[Waiting] = deque()
         self._by_tenant: Counter[str] = Counter()
         self._bytes = 0
-        found = []
+        found: list[Path] = []
         for folder in folders:
             for path in folder.glob("*.part"):
                 with contextlib.suppress(OSError):

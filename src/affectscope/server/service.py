@@ -59,8 +59,10 @@ class Service:
         self.responses = KnownResponses()
         self.rubric = Rubric(settings.policy)
         self.storage = None if settings.db is None else Storage(settings.db, settings)
-        self.recorder = self.storage and self._record_to(self.storage)
-        self.traces = self.recorder and Traces(self.recorder, settings.privacy, self.metrics)
+        self.recorder = self._record_to(self.storage) if self.storage else None
+        self.traces = (
+            Traces(self.recorder, settings.privacy, self.metrics) if self.recorder else None
+        )
 
     @property
     def model_name(self) -> str | None:

@@ -179,8 +179,9 @@ class ReplyCheck:
         for number in range(1, self._rules.attempts + 1):
             found = replace(found, attempts=number)
             draft = await write(attempt := self._attempt(found, reply, refusal))
-            if draft and await asyncio.to_thread(self._may_stand_in, draft, attempt, refusal):
-                drafts[number] = draft
+            if draft is not None:
+                fits = await asyncio.to_thread(self._may_stand_in, draft, attempt, refusal)
+                drafts |= {number: draft} if fits else {}
             is_last = draft is None or number == self._rules.attempts
             if (number >= enough or is_last) and (
                 best := await asyncio.to_thread(self._best_clean, drafts, found.action)

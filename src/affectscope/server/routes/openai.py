@@ -100,10 +100,20 @@ async def respond(given: ResponseRequest, request: Request, service: Served) -> 
     return Json(response)
 
 
+class EmbeddingRequest(BaseModel):
+    """Every other field goes to the upstream as it is."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, JsonValue]
+
+    model: str | None = None
+
+
 @router.post("/embeddings")
-async def embeddings(given: dict[str, JsonValue], service: Served) -> Response:
+async def embeddings(given: EmbeddingRequest, service: Served) -> Response:
     """Passed to the upstream, and neither read nor recorded."""
-    return Json(await _upstream(service).embeddings(without_labels(given)))
+    body = without_labels(given.model_dump(exclude_unset=True))
+    return Json(await _upstream(service).embeddings(body))
 
 
 @router.get("/models")
