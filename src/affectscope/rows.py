@@ -86,7 +86,7 @@ def data_frame(turns: Sequence[ScoredTurn], risks: Iterable[str], like: Any) -> 
     rows = [_cells(turn) for turn in turns]
     scores = {_RISK_PREFIX + name: name for name in risks}
     own = [*dict.fromkeys(key for row in rows for key in row if key not in scores), *scores]
-    columns = {name: [row.get(name) for row in rows] for name in own}
+    columns: dict[str, list[Any]] = {name: [row.get(name) for row in rows] for name in own}
     for name in _LISTS:
         columns[name] = [names.split() for names in columns[name]]
     columns["flags"] = [turn.verdict.flags for turn in turns]
