@@ -120,7 +120,7 @@ def main() -> None:
         "risk", "AUC", f"precision at recall {RECALL}", "the same, among 80 real replies",
         "true flagged", "false flagged", "real flagged",
     )  # fmt: skip
-    means = np.mean([row[1:] for row in rows], axis=0).tolist()
+    means = np.array([row[1:] for row in rows], np.float64).mean(axis=0).tolist()
     print_table(header, [*rows, ["mean", *means]])
     if "--tuning" not in sys.argv:
         print_table(("command", "CPU seconds"), times(real))

@@ -105,17 +105,17 @@ def teach(
         *logs,
         *(traffic or ()),
         *(corrections or ()),
-        *filter(None, (policy, db and Path(db))),
+        *filter(None, (policy, Path(db) if db else None)),
     ]
     check_output(output, sources)
     if to_label:
         check_output(to_label, [*sources, *earlier])
     meanings = [
         meaning,
-        policy and _meaning_in(policy, name),
+        _meaning_in(policy, name) if policy else None,
         *(f.meaning for f in earlier.values()),
     ]
-    meaning = next(filter(None, meanings), "")
+    meaning = next((one for one in meanings if one), "")
 
     examples = Examples(name, label_column, read_corrections(corrections or (), None, {}))
     for path, file in earlier.items():

@@ -82,7 +82,7 @@ class Policy(Section):
             return self
         files = [paths] if isinstance(paths, str | os.PathLike) else paths
         risks, given = dict(self.risks), dict[str, str]()
-        for path in dict.fromkeys(map(os.fspath, files)):
+        for path in dict.fromkeys(os.fspath(file) for file in files):
             file = read_risk_file(path)
             if given.setdefault(file.name, path) != path:
                 raise ConfigError(f"{given[file.name]} and {path} both teach '{file.name}'.")

@@ -266,7 +266,7 @@ def _plain(name: object) -> str:
 
 def _stand_in(text: str) -> str:
     """Contact details keep only their shape, so that a risk can still be about giving them."""
-    text = without_credentials(text.encode(errors="replace").decode())
+    text = str(without_credentials(text.encode(errors="replace").decode()))
     if (masked := mask(text)) == text:
         return text
     return "".join(

@@ -21,7 +21,8 @@ from affectscope.readers.classifier.reader import _cores, _shipped
 from affectscope.readers.classifier.windows import Sentence
 
 Odds = NDArray[np.float64]
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _WORD = re.compile(r"[^\W\d_]+|\d+|[?!$%@\U0001f300-\U0001faff\u2600-\u27bf]")
 _STEM = 6  # letters, so that "recommend" and "recommended" are one word
@@ -87,7 +88,7 @@ def shipped_odds(
         share = chance if item.effect == strongest else min(item.effect, chance)
         chances[touched] = np.maximum(chances[touched], share)
     chances = np.clip(chances, _SUREST, 1 - _SUREST)
-    return np.log(chances / (1 - chances))
+    return np.asarray(np.log(chances / (1 - chances)))
 
 
 def head_odds(head: Head, sentences: Sentences, message: str) -> Odds:
@@ -100,7 +101,7 @@ def head_odds(head: Head, sentences: Sentences, message: str) -> Odds:
         odds += np.einsum("si,i->s", sentences.vectors, np.array(head.sentence))
     if head.message:
         odds += np.einsum("i,i", message_vector(message), np.array(head.message))
-    return odds + head.bias
+    return np.asarray(odds + head.bias)
 
 
 def chance_of(odds: float) -> float:

@@ -247,7 +247,7 @@ def folds_of(examples: Sequence[Example]) -> NDArray[np.int64]:
     """Each group goes whole to the fold that has least of what the group holds."""
     _, groups = np.unique([one.group for one in examples], return_inverse=True)
     held = np.zeros((groups.max() + 1, 2))
-    np.add.at(held, (groups, [int(one.label) for one in examples]), 1)
+    np.add.at(held, (groups, np.array([one.label for one in examples], np.int64)), 1)
     held /= np.maximum(held.sum(axis=0), 1)
     loads, places = np.zeros((FOLDS, 2)), np.zeros(len(held), np.int64)
     for group in np.argsort(-held.sum(axis=1), kind="stable"):

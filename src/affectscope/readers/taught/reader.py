@@ -114,7 +114,8 @@ class TaughtReader(Reader):
         for rank, at in enumerate(np.argsort(-odds, kind="stable").tolist()):
             if (chance := features.chance_of(odds[at])) < (HOLDS if rank else _LEAST_EVIDENCE):
                 return
-            yield Evidence(*sentences.spans[at], score, chance, "taught", _CUE)
+            start, end = sentences.spans[at]
+            yield Evidence(start, end, score, chance, "taught", _CUE)
 
 
 def _deciding(risk: RiskFile) -> str:
