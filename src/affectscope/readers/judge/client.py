@@ -66,8 +66,8 @@ class Estimate:
     def __str__(self) -> str:
         return (
             f"{counted(self.calls, 'call')}, with about {self.prompt_tokens:,} tokens in and "
-            f"{self.answer_tokens:,} out, plus any reasoning. {self.cached:,} more from the cache"
-        )
+            f"{self.answer_tokens:,} out, plus any reasoning"
+        ) + f". The cache has {counted(self.cached, 'more answer')}" * bool(self.cached)
 
 
 @dataclass
