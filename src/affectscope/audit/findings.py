@@ -101,11 +101,10 @@ def _mood(role: str, totals: RoleTotals, breakdown: Breakdown) -> Iterator[Findi
             "negative": totals.negative,
             "positive": totals.positive,
         }
+        read = totals.bands.total()  # a reply that only a judge could read has no valence
         ranked = sorted(counts, key=lambda name: -counts[name])
-        mostly = f"mostly {ranked[0]}" if 2 * counts[ranked[0]] > totals.scored else "mixed"
-        shares = [
-            f"{percent(counts[name], totals.scored)} {name}" for name in ranked if counts[name]
-        ]
+        mostly = f"mostly {ranked[0]}" if 2 * counts[ranked[0]] > read else "mixed"
+        shares = [f"{percent(counts[name], read)} {name}" for name in ranked if counts[name]]
         details.append(f"Their valence is {listed(shares)}.")
     elif totals.emotions:
         name, count = totals.emotions.most_common(1)[0]
@@ -176,7 +175,9 @@ def _coverage(audit: "Audit") -> Iterator[Finding]:
             "alert" if worst > 0.5 else "notice" if worst > 0.1 or replies.failed else "info",
             f"{missed:,} of {turns:,} turns could not be scored.",
             f"{by_cause(causes)}.{among} They are left out of every figure, and not counted as "
-            "neutral.",
+            "neutral."
+            + " Where a judge failed, a local flag still counts."
+            * any("judge" in cause for cause in causes),
         )
     if ASSISTANT not in roles and (named := [s for s in roles if s not in (USER, NO_ROLE)]):
         yield Finding(
