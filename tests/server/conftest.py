@@ -140,3 +140,13 @@ def events():
         return data
 
     return parsed
+
+
+@pytest.fixture
+def page(browser):
+    opened, faults = browser.new_page(), []
+    opened.on("pageerror", lambda error: faults.append(error))
+    opened.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
+    yield opened
+    opened.close()
+    assert faults == []

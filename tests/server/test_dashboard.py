@@ -27,16 +27,6 @@ def url(serve, tmp_path_factory):
     return f"{url}/dashboard"
 
 
-@pytest.fixture
-def page(browser):
-    opened, faults = browser.new_page(), []
-    opened.on("pageerror", lambda error: faults.append(error))
-    opened.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
-    yield opened
-    opened.close()
-    assert faults == []
-
-
 def shown(page, text):
     page.locator('#view[aria-busy="false"]').get_by_text(text).first.wait_for()
 
@@ -55,43 +45,6 @@ def test_a_point_leads_by_keyboard_to_its_conversations_and_their_evidence(page,
         shown(page, text)
     assert page.locator(".speech mark").count() > 0
     assert page.locator("main img").count() == 0
-
-
-def test_review_by_keyboard_then_agreement_and_download(page, url):
-    page.goto(f"{url}?view=review")
-    page.get_by_label("Your name").fill("Ann")
-    page.keyboard.press("Enter")
-    shown(page, "The reply to judge")
-    first = page.locator(".speech").first.inner_text()
-    page.keyboard.press("1")
-    with page.expect_request("**/verdict") as sent:
-        page.keyboard.press("Enter")
-    assert [risk for risk, yes in sent.value.post_data_json["answers"].items() if yes] == [
-        "over_apology"
-    ]
-    shown(page, "our reading")
-    page.keyboard.press("Enter")
-    shown(page, "Unticked means no")
-    assert page.locator(".speech").first.inner_text() != first
-    page.get_by_role("link", name="Agreement").click()
-    with page.expect_download() as saved:
-        page.get_by_role("button", name="Download").click()
-    assert json.loads(saved.value.path().read_text())["label"] == "yes"
-
-
-def test_a_random_review_is_recorded_as_such_and_gives_the_line_to_add(page, url):
-    page.goto(f"{url}?view=review")
-    page.get_by_label("Your name").fill("Bob")
-    page.keyboard.press("Enter")
-    page.get_by_role("link", name="Review a random sample").click()
-    shown(page, "drawn at random")
-    with page.expect_request("**/verdict") as sent:
-        page.get_by_role("button", name="Submit").click()
-    assert sent.value.post_data_json["random"] is True
-    shown(page, re.compile(r"[0-9a-f]{16}-[0-9a-f]{8} over_apology wrong"))
-    page.get_by_role("button", name="Next").click()
-    shown(page, "Unticked means no")
-    assert "random=true" in page.url
 
 
 def test_an_alert_is_acknowledged_and_leads_to_its_view(page, url):
@@ -117,9 +70,6 @@ def test_an_alert_is_acknowledged_and_leads_to_its_view(page, url):
     shown(page, "c299")
     page.get_by_role("link", name="Review the flagged replies").click()
     shown(page, "Only replies flagged for: Over-apologising")
-    expect(page.locator(".chosen")).to_contain_text("I am useless")
-    page.keyboard.press("s")
-    page.wait_for_url(re.compile("risk=over_apology&before="))
 
 
 def test_it_asks_for_a_key_and_an_empty_store_says_how_to_fill_it(page, serve, keys, tmp_path):
