@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice, tee
 from typing import Any, NamedTuple
@@ -181,7 +181,7 @@ def runs(turns: Iterable[tuple[Turn, Context]]) -> Iterator[tuple[Context, list[
         yield opening, run
 
 
-def in_order(turns: Sequence[Turn], context: Context, keep: int) -> Iterator[tuple[Turn, Context]]:
+def in_order(turns: Iterable[Turn], context: Context, keep: int) -> Iterator[tuple[Turn, Context]]:
     """The reverse of `runs`: each turn with `keep` earlier ones, where `context` is the first's."""
     context = context.last(keep)
     for turn in turns:

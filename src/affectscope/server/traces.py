@@ -153,7 +153,8 @@ class Traces:
                 self._record_draft(db, key)  # the spans are with a server that shares the folder
             if (row := db.execute(query, (key,)).fetchone()) is None:
                 return None
-        tenant, touched, version, recorded = *row[:3], json.loads(row[3])
+        tenant, touched, version, digests = row
+        recorded = json.loads(digests)
         try:
             conversations, problems = otlp_conversations(json.loads(body) for (body,) in bodies)
         except Exception as error:  # one odd trace must not hold up the rest

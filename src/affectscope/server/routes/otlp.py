@@ -92,7 +92,7 @@ def _accept(waiting: Traces, body: bytes, kind: str, tenant: str | None) -> int:
 def _from_protobuf(body: bytes) -> _Object:
     """As OTLP's JSON, which unlike protobuf's own has its ids in hex."""
     request = otlp.ExportTraceServiceRequest.FromString(body)
-    batch = MessageToDict(request, use_integers_for_enums=True)
+    batch: _Object = MessageToDict(request, use_integers_for_enums=True)
     for *_, span in _walked(batch):
         span |= {name: base64.b64decode(span[name]).hex() for name in _IDS if name in span}
     return batch
