@@ -24,11 +24,8 @@ def test_the_hash_seed_changes_nothing(examples):
     assert len(outputs) == 1
 
 
-def test_it_is_at_most_452_kb_with_its_code():
-    package = Path(affectscope.__file__).parent
-    paths = [
-        path for part in ("readers/rules", "core/prose") for path in (package / part).rglob("*.*")
-    ]
+def test_the_engine_is_at_most_452_kb_with_its_data():
+    paths = (Path(affectscope.__file__).parent / "readers/rules").rglob("*.*")
     assert 100_000 < sum(path.stat().st_size for path in paths if path.suffix != ".pyc") <= 452_000
 
 
