@@ -22,7 +22,7 @@ lint: $(DEV)/.ready
 
 # DATA is the folder of public data that recipes/README.md describes.
 benchmarks: $(DEV)/.ready
-	for name in valence language rules classifier speed main_job lens probes dialogue gate judge fairness drift scale frames; do \
+	for name in flags judge teach corrections valence language rules classifier speed main_job lens probes dialogue gate fairness drift scale frames; do \
 		$(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
 	$(DEV)/bin/python -m benchmarks.server
 	$(DEV)/bin/python -m benchmarks.remediation
