@@ -1,4 +1,4 @@
-"""Calibrate the trained model and put it in the package.
+"""Calibrate the model of emotion, and write it to WORK/base for recipes.faults to go on from.
 
 python -m recipes.classifier.package DATA WORK
 """
@@ -14,7 +14,6 @@ from sklearn.linear_model import LogisticRegression
 from affectscope.core.files import staged
 from affectscope.core.metrics import calibration_error
 from affectscope.core.reading import EMOTIONS
-from affectscope.readers.classifier.folder import SHIPPED
 from affectscope.readers.classifier.heads import FINE_EMOTIONS
 from affectscope.readers.classifier.training import storage
 from affectscope.readers.classifier.training.goemotions import ten_classes
@@ -87,7 +86,7 @@ def main(data: Path, work: Path) -> None:
     network.rescale("emotion", 1.0, [_NEUTRAL_SHIFT * (name == "neutral") for name in EMOTIONS])
     calibrate_emotions(network, data)
     calibrate_fine_labels(network, data)
-    with staged(SHIPPED) as draft:
+    with staged(work / "base") as draft:
         storage.save(network, draft)
     write_rehearsal()
 

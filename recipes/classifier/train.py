@@ -1,4 +1,4 @@
-"""Train the shipped classifier: python -m recipes.classifier.train DATA WORK
+"""Train the model of emotion: python -m recipes.classifier.train DATA WORK
 
 It takes a little over an hour on two cores, and resumes from what it finds in WORK.
 """
