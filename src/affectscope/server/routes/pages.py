@@ -30,6 +30,7 @@ class _Files(StaticFiles):
 
 
 static_files = _Files(directory=Path(__file__).parents[1] / "static", check_dir=False)
+_shared_with_reports = _Files(packages=[("affectscope.core", "templates")])
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -40,6 +41,11 @@ async def index(request: Request) -> Response:
 @router.api_route("/dashboard", methods=["GET", "HEAD"])
 async def dashboard(request: Request) -> Response:
     return await static_files.get_response("dashboard/index.html", request.scope)
+
+
+@router.api_route("/static/card.css", methods=["GET", "HEAD"])
+async def card_styles(request: Request) -> Response:
+    return await _shared_with_reports.get_response("card.css", request.scope)
 
 
 @router.get("/docs")
