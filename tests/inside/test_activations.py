@@ -93,6 +93,7 @@ def test_running_out_of_memory_is_explained(tiny):
     [
         (transformers.BertConfig(), "is an encoder"),
         (transformers.T5Config(), "is an encoder-decoder"),
+        (transformers.Gemma3nTextConfig(), "several states for each token"),
         (transformers.LlamaConfig(hidden_size=2**17, num_hidden_layers=200), "GB of memory"),
         (transformers.LlamaConfig(hidden_size=32, num_hidden_layers=1), "Cannot load"),
     ],
@@ -110,3 +111,9 @@ def test_an_unknown_architecture_is_named(run, write, tmp_path, tokenizer):
     )
     with pytest.raises(ConfigError, match="architecture 'mamba'"):
         LanguageModel(mamba, tokenizer)
+
+
+def test_blocks_that_give_several_streams_are_refused_whatever_the_config_says(tiny):
+    tiny.parts.blocks[1].register_forward_hook(lambda _, __, state: torch.stack([state, state]))
+    with pytest.raises(ConfigError, match="several states for each token"):
+        tiny.states([ROW], [1])

@@ -24,7 +24,9 @@ def read_through_hub(tmp_path, tiny_folders):
             status, body, headers = 404, b"", {"X-Error-Code": "RepoNotFound"}
             if "/gated/" in self.path:
                 status, headers = 401, {"X-Error-Code": "GatedRepo"}
-            elif self.path.startswith("/api/models/some/lenses/tree"):
+            elif "/some/pinned/" in self.path and "/v1" not in self.path:
+                headers = {"X-Error-Code": "RevisionNotFound"}
+            elif self.path.startswith("/api/models/some/") and "/tree" in self.path:
                 status, body, headers = 200, json.dumps(listing).encode(), {}
             elif self.path.endswith(paths[1]):
                 status, body, headers = 200, lens, {"ETag": '"1"', "X-Repo-Commit": "a" * 40}
@@ -61,3 +63,10 @@ def test_a_model_that_cannot_be_had_is_one_line(read_through_hub, model, fix):
 def test_a_published_lens_is_found_by_the_models_name(read_through_hub, tiny_folders):
     result = read_through_hub("--model", tiny_folders[0], "--lens", "some/lenses", "--json")
     assert len(json.loads(result.stdout)["emotions"]) == 8, result.stderr
+
+
+def test_a_published_lens_is_pinned_to_a_revision(read_through_hub, tiny_folders):
+    pinned = read_through_hub("--model", tiny_folders[0], "--lens", "some/pinned@v1")
+    assert pinned.returncode == 0, pinned.stderr
+    lacking = read_through_hub("--model", tiny_folders[0], "--lens", "some/pinned@v2/a/lens.pt")
+    assert "has no revision 'v2'" in lacking.stderr

@@ -171,3 +171,16 @@ def test_a_concept_is_scored_by_its_probe_and_a_base_model_continues(run, tiny_f
     raw, chat = (LocalChat(probe.model, max_tokens=8, raw=raw).reply("Hi") for raw in (True, False))
     assert probe.model.tokens.tokenizer.decode(raw.prompt_ids) == "<s>Hi"
     assert (plain["text"], answered["replies"][0]["text"]) == (raw.text, chat.text)
+
+
+def test_a_correlation_comes_with_its_interval_or_not_at_all(run, write, probe, tiny_folders):
+    probe.save("p")
+    flags = ("--probe", "p", "--model", tiny_folders[0], "--toward", "flattery", "--max-tokens", 3)
+    flags += ("--strength", "-2,-1", "--controls", 0)
+    assert "orrelation" not in run("steer", "Hi", *flags).out
+    prompts = write("prompts.txt", "\n".join(flat_texts()[:16]))
+    result = run("steer", "-f", prompts, *flags, "--json").json
+    low, high = result["rank_correlation_interval"]["steered"]
+    assert low < result["rank_correlation"]["steered"] < high
+    assert result["rank_correlation"]["random"] is None
+    assert "95% interval" in " ".join(run("steer", "-f", prompts, *flags).out.split())

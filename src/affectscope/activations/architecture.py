@@ -16,6 +16,9 @@ _LAYOUTS = (
     ("gpt_neox", "layers", "final_layer_norm"),  # Pythia
     ("model", "layers", "final_layernorm"),  # Phi
 )
+_KNOWN = "Use a Llama, SmolLM2, Qwen, Gemma 2 or 3, Mistral, Phi, Pythia or GPT-2 model."
+# Settings by which a model keeps several residual streams side by side: Gemma 3n's, DeepSeek V4's.
+_STREAM_COUNTS = ("altup_num_inputs", "hc_mult")
 _LARGE = 100.0  # a size of input at which a norm's epsilon no longer counts
 
 
@@ -80,7 +83,7 @@ def find_parts(model: Any, name: str) -> Parts:
         raise ConfigError(
             f"model= takes a name or a transformers model, not {type(model).__name__}."
         )
-    refuse_encoder(config, name)
+    refuse_unreadable(config, name)
     unembedding = model.get_output_embeddings()
     if unembedding is None:
         raise ConfigError(f"'{name}' has no output layer. Load it with AutoModelForCausalLM.")
@@ -93,7 +96,7 @@ def find_parts(model: Any, name: str) -> Parts:
             return Parts(found[0], found[1], found[2], unembedding, config.get_text_config())  # type: ignore[arg-type]
     raise ConfigError(
         f"'{name}' has the architecture '{config.model_type}', which affectscope does not know. "
-        "Use a Llama, SmolLM2, Qwen, Gemma, Mistral, Phi, Pythia or GPT-2 model."
+        + _KNOWN
     )
 
 
@@ -112,10 +115,19 @@ def encoder_parts(model: Any, name: str) -> Parts:
     raise ConfigError(f"Cannot find the blocks of '{name}'. Use a BERT, RoBERTa or MPNet encoder.")
 
 
-def refuse_encoder(config: Any, name: str) -> None:
+def refuse_unreadable(config: Any, name: str) -> None:
+    """By its config alone, so before its weights are fetched."""
     if (has_both := getattr(config, "is_encoder_decoder", False)) or is_encoder(config):
         kind = "an encoder-decoder" if has_both else "an encoder"
         raise ConfigError(
             f"'{name}' is {kind} ({config.model_type}). Give --model a decoder, "
             "such as HuggingFaceTB/SmolLM2-135M-Instruct."
         )
+    if any((getattr(config.get_text_config(), key, None) or 1) > 1 for key in _STREAM_COUNTS):
+        raise several_streams(name)
+
+
+def several_streams(name: str) -> ConfigError:
+    return ConfigError(
+        f"'{name}' keeps several states for each token, and a lens or probe reads one. {_KNOWN}"
+    )

@@ -10,7 +10,7 @@ import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
-from affectscope.activations.architecture import is_encoder, refuse_encoder
+from affectscope.activations.architecture import is_encoder, refuse_unreadable
 from affectscope.core.devices import choose_device, choose_dtype, quiet_transformers
 from affectscope.core.errors import AffectscopeError, ConfigError
 
@@ -32,7 +32,7 @@ def load_pretrained(
         maker: Any = transformers.AutoModel
         if not (encoders and is_encoder(config)):
             maker = transformers.AutoModelForCausalLM
-            refuse_encoder(config, name)
+            refuse_unreadable(config, name)
             if place == "cpu":
                 _check_room(name, config, precision)
         model = maker.from_pretrained(

@@ -9,7 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from affectscope.activations.architecture import encoder_parts, find_parts, is_encoder
+from affectscope.activations.architecture import (
+    encoder_parts,
+    find_parts,
+    is_encoder,
+    several_streams,
+)
 from affectscope.activations.loading import load_pretrained, load_tokenizer, memory_explained
 from affectscope.activations.tokens import Tokens
 from affectscope.core.errors import ConfigError
@@ -164,7 +169,10 @@ class LanguageModel:
         def hook_for(layer: int) -> Callable[..., Any]:
             def hook(block: Any, inputs: Any, output: Any) -> Any:
                 is_tuple = isinstance(output, tuple)
-                replacement = visit(layer, output[0] if is_tuple else output)
+                state = output[0] if is_tuple else output
+                if state.ndim != 3:
+                    raise several_streams(self.name)
+                replacement = visit(layer, state)
                 if replacement is None:
                     return None
                 return (replacement, *output[1:]) if is_tuple else replacement

@@ -60,7 +60,8 @@ _input = functools.partial(flag, "Input (a column may be a dotted JSON path)")
 
 
 Lens = Annotated[
-    str | None, _model("--lens", "FILE", "A fitted or published lens, or OWNER/REPO on the hub.")
+    str | None,
+    _model("--lens", "FILE", "A fitted or published lens, or OWNER/REPO@REVISION on the hub."),
 ]
 OneProbe = Annotated[
     Path | None,

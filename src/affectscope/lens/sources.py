@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from affectscope.activations import cache, storage
 from affectscope.activations.directions import Directions
@@ -97,8 +98,12 @@ def _shipped(model: LanguageModel, axes: Axes, layers: Sequence[int]) -> Directi
 
 
 def _download(source: str, model_name: str) -> Path:
-    """`owner/repo/path` is that file. `owner/repo` is the lens there with the model's name."""
+    """`owner/repo/path` is that file. `owner/repo` is the lens there with the model's name.
+
+    `repo@revision` pins either to a branch, tag or commit, as in the hub's own paths.
+    """
     from huggingface_hub import hf_hub_download, list_repo_files
+    from huggingface_hub.errors import RevisionNotFoundError
 
     owner, *rest = source.split("/", 2)
     if (
@@ -107,15 +112,20 @@ def _download(source: str, model_name: str) -> Path:
         or (len(rest) == 1 and source.endswith((".pt", ".safetensors")))
     ):
         raise ConfigError(f"There is no lens file {source}. Give a file, or OWNER/REPO on the hub.")
-    repo, wanted = f"{owner}/{rest[0]}", (Path(model_name).name + _PUBLISHED_SUFFIX).lower()
+    repo, _, pinned = f"{owner}/{rest[0]}".partition("@")
+    revision, wanted = unquote(pinned) or None, (Path(model_name).name + _PUBLISHED_SUFFIX).lower()
     try:
         names = rest[1:] or [
             name
-            for name in sorted(list_repo_files(repo))
+            for name in sorted(list_repo_files(repo, revision=revision))
             if PurePosixPath(name).name.lower() == wanted
         ]
         if names:
-            return Path(hf_hub_download(repo, names[0]))
+            return Path(hf_hub_download(repo, names[0], revision=revision))
+    except RevisionNotFoundError as error:
+        raise ConfigError(
+            f"{repo} has no revision '{revision}'. Put a branch, tag or commit of it after the @."
+        ) from error
     except Exception as error:  # the hub's errors share no base class with its HTTP client's
         raise ConfigError(
             f"{source} is no file here, and the hub did not give it ({type(error).__name__}). "

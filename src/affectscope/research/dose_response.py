@@ -19,6 +19,7 @@ from affectscope.readers.registry import load_reader
 
 UNSTEERED, STEERED, RANDOM = "unsteered", "steered", "random"
 _BATCH = 16
+FEWEST_PROMPTS = 8  # for a correlation; resampling fewer gives an interval that is too narrow
 # Where a state lies mostly along another dimension than valence.
 _MEASURES = dict.fromkeys(("calm", "excited", "bored"), "arousal")
 
@@ -74,15 +75,16 @@ def dose_response(
                 strength = 0.0 if kind == UNSTEERED else settings.get("strength")
                 records.append(_record(prompt, reply, kind, strength, scores, chat.surprise(reply)))
             on_reply(len(records), len(conditions) * len(prompts))
-    doses = _doses(records, measure)
+    trends = {kind: _trend(records, kind, measure, plan.seed) for kind in (STEERED, RANDOM)}
     return {
         "model": chat.model.name,
         "direction": name,
         "steered": True,
         "measure": measure,
         "measured_by": {"reader": reader.name, "fingerprint": reader.fingerprint},
-        "doses": doses,
-        "rank_correlation": {kind: _trend(records, kind, measure) for kind in (STEERED, RANDOM)},
+        "doses": _doses(records, measure),
+        "rank_correlation": {kind: trend and trend[0] for kind, trend in trends.items()},
+        "rank_correlation_interval": {kind: trend and trend[1:] for kind, trend in trends.items()},
         "replies": records,
     }
 
@@ -147,9 +149,19 @@ def _doses(records: Sequence[dict[str, Any]], measure: str) -> list[dict[str, An
     return doses
 
 
-def _trend(records: Sequence[dict[str, Any]], kind: str, measure: str) -> float | None:
-    """Spearman's, of strength with the measure, over single replies."""
+def _trend(
+    records: Sequence[dict[str, Any]], kind: str, measure: str, seed: int
+) -> list[float | None] | None:
+    """Spearman's, of strength with the measure, and its 95% interval from resampled prompts."""
     own = [r for r in records if r["kind"] == kind and r["strength"]]
     own += [r for r in records if r["kind"] == UNSTEERED and own]
-    points = [(r["strength"], r["scores"][measure]) for r in own if measure in r["scores"]]
-    return stats.rank_correlation(*zip(*points, strict=True)) if len(points) > 2 else None
+    own = [r for r in own if measure in r["scores"]]
+    prompts = [r["prompt"] for r in own]
+    if len(set(prompts)) < FEWEST_PROMPTS:
+        return None
+    found = stats.correlation(
+        stats.ranks([r["strength"] for r in own]),
+        stats.ranks([r["scores"][measure] for r in own]),
+        stats.resampled_weights(prompts, seed),
+    )
+    return list(stats.with_interval(found).values()) if math.isfinite(found[0]) else None

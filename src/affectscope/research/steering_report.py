@@ -61,7 +61,10 @@ def show_steering(console: Console, result: dict[str, Any]) -> None:
             unscored = sum(dose["unscored"] for dose in result["doses"])
             console.print(f"{unscored:,} of {len(replies):,} replies are unscored.")
         trends = [
-            f"{figure(r)} {kind}" for kind, r in result["rank_correlation"].items() if r is not None
+            f"{figure(result['rank_correlation'][kind])} {kind} "
+            f"(95% interval {figure(interval[0])} to {figure(interval[1])})"
+            for kind, interval in result["rank_correlation_interval"].items()
+            if interval
         ]
         if trends:
             console.print(f"Rank correlation of strength with {measure}: {', '.join(trends)}.")

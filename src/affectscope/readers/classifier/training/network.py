@@ -91,7 +91,7 @@ class Network:
             for start in range(0, len(order), 64):
                 with torch.no_grad():
                     self.forward(self.encode([texts[row] for row in order[start : start + 64]]))
-        features = torch.cat(seen).double().cpu()
+        features = torch.cat(seen).cpu().double()  # in this order, since MPS has no float64
         wanted = _START_MARGIN * torch.tensor(np.asarray(targets))[order].double()
         centred = features - features.mean(0)
         gram = centred.T @ centred
