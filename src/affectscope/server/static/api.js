@@ -5,10 +5,21 @@ const KEY = "affectscope-key";
 let asking = null; // calls that are refused together share one dialog
 
 export class ApiError extends Error {
-  constructor(message, status = 0) {
+  constructor(message, status = 0, code = "") {
     super(message);
     this.status = status;
+    this.code = code; // the server's name for it
   }
+}
+
+export const currentKey = () => sessionStorage.getItem(KEY);
+
+/** Every change of key comes here, so that nothing kept in this tab outlives it. Null signs out. */
+export function changeKey(key) {
+  if (key === currentKey()) return;
+  sessionStorage.clear();
+  if (key) sessionStorage.setItem(KEY, key);
+  dispatchEvent(new Event("keychange"));
 }
 
 /** A successful response, or an ApiError. With a `body`, it is a POST of JSON. */
@@ -36,8 +47,8 @@ export async function request(path, { body, signal, method = body ? "POST" : "GE
 export const json = async (path, options) => (await request(path, options)).json();
 
 async function refusal(response) {
-  const { message } = await response.json().catch(() => ({}));
-  return new ApiError(message ?? `The server answered ${response.status}.`, response.status);
+  const { message, error } = await response.json().catch(() => ({}));
+  return new ApiError(message ?? `The server answered ${response.status}.`, response.status, error);
 }
 
 function askForKey(refused) {
@@ -63,8 +74,7 @@ function askForKey(refused) {
   return new Promise((resolve) => {
     dialog.addEventListener("close", () => {
       const given = dialog.returnValue === "given";
-      if (given) sessionStorage.setItem(KEY, input.value.trim());
-      else sessionStorage.removeItem(KEY);
+      changeKey(given ? input.value.trim() : null);
       dialog.remove();
       resolve(given);
     });
