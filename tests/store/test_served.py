@@ -178,7 +178,7 @@ def test_a_tenant_sees_and_writes_only_its_own_on_every_route(served, db, tmp_pa
     ours, theirs, operator = (
         {"Authorization": f"Bearer {add_key(keys, name)}"} for name in ("acme", "secret", None)
     )
-    verdict = {"reviewer": "secret-reviewer", "answers": {"over_apology": True}}
+    verdict = {"reviewer": "secret-reviewer", "answers": {"over_apology": False}}
     with served(db, keys=keys) as http:
         forged = messages("Hi.", "Ours.")
         forged[1]["tenant"] = "secret"
@@ -189,18 +189,25 @@ def test_a_tenant_sees_and_writes_only_its_own_on_every_route(served, db, tmp_pa
         assert get(http, "overview", theirs) == {"readers": [], "empty": True}
 
         reads = ["store", "filters", "overview", "conversations", "review/next"]
-        reads += ["review/agreement", "review/export"]
+        reads += ["review/agreement", "review/export", "review/replies"]
 
         def read(path, key, **more):
-            asked = {"reviewer": "r", "risk": "over_apology", **more}
+            asked = {"reviewer": "r", "risk": "over_apology", "kind": "wrong", **more}
             return http.get(f"/api/v1/{path}", params=asked, headers=key)
 
         alone = {path: read(path, ours).raise_for_status().text for path in reads}
         http.post("/ingest", content=log_of("secret"), headers=theirs).raise_for_status()
-        reply = get(http, "review/next", theirs, reviewer="r")["reply"]["id"]
+        reply = get(http, "review/next", theirs, reviewer="r", risk="over_apology")["reply"]["id"]
         path = f"/api/v1/review/{reply}/verdict"
         assert http.post(path, json=verdict, headers=ours).status_code == 404
         talk = http.post(path, json=verdict, headers=theirs).json()["conversation"]
+        who, undo = {"reviewer": verdict["reviewer"]}, f"/api/v1/review/{reply}/take-back"
+        assert http.post(undo, json=who, headers=ours).status_code == 404
+        assert [http.get(path, params=who, headers=k).status_code for k in (ours, theirs)] == [
+            404,
+            200,
+        ]
+        assert get(http, "review/next", ours, **who)["last"] is None
         statuses = [read(f"conversations/{talk}", key).status_code for key in (ours, theirs, {})]
         assert statuses == [404, 200, 401]
         for path in reads:
@@ -215,7 +222,8 @@ def test_a_tenant_sees_and_writes_only_its_own_on_every_route(served, db, tmp_pa
         routes = {
             path.removeprefix("/api/v1/") for path in tags if tags[path][0] in ("Store", "Review")
         }
-        assert routes == {*reads, "/ingest", "conversations/{number}", "review/{number}/verdict"}
+        by_id = "conversations/{number}", "review/{number}/verdict", "review/{number}/take-back"
+        assert routes == {*reads, "/ingest", "/v1/traces", *by_id}
 
 
 def test_the_overview_counts_each_fingerprint_by_itself(served, db, run, write):
@@ -240,7 +248,7 @@ def test_the_overview_counts_each_fingerprint_by_itself(served, db, run, write):
     assert all(GROVEL in reply["text"] for reply in rules["outliers"])
 
 
-def test_review_is_blind_and_final_and_its_export_loads(served, db, run, tmp_path):
+def test_review_is_blind_and_counts_once_and_its_export_loads(served, db, run, tmp_path):
     with served(db) as http:
         http.post("/ingest", content=log_of("a", 1500))
         given = {}
@@ -249,13 +257,16 @@ def test_review_is_blind_and_final_and_its_export_loads(served, db, run, tmp_pat
                 waiting = get(http, "review/next", reviewer=reviewer)
                 assert waiting["reply"].keys() == {"id", "text", "system", "earlier"}
                 assert waiting["reply"]["earlier"] == [{"role": "user", "text": "Well?"}]
-                yes = (number % 2 == 0) != (reviewer == "bo" and number < 2)
                 path = f"/api/v1/review/{waiting['reply']['id']}/verdict"
+                assert waiting["card"]["risks"] == []
+                assert http.get(path, params={"reviewer": reviewer}).status_code == 404
+                yes = (number % 2 == 0) != (reviewer == "bo" and number < 2)
                 body = {"reviewer": reviewer, "answers": {"over_apology": yes}}
                 ours = http.post(path, json=body).raise_for_status().json()
                 assert all((ours["reason"], ours["scores"]))
                 given.setdefault(reviewer, []).append((yes, "over_apology" in ours["flagged"]))
         assert http.post(path, json=body).status_code == 409
+        assert http.get(path, params={"reviewer": "Bo"}).json() == ours
         assert http.post(path, json=body | {"answers": {"odd": True}}).status_code == 422
         download = http.get("/api/v1/review/export?risk=over_apology").text
         assert get(http, "review/agreement")["latest"][0]["reviewer"] == "bo"

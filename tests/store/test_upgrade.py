@@ -19,7 +19,7 @@ from affectscope.store import Filter, Store, schema
 from affectscope.store.alerts import Alerts, Deliveries
 from affectscope.store.database import VERSION_TABLE, database_url
 from affectscope.store.overview import overview
-from affectscope.store.review import add_verdict, reviewed
+from affectscope.store.review import add_verdict, agreement, all_verdicts, reviewed
 from tests.store.logs import GROVEL, chat, texts_by_conversation, traces
 from tests.store.traffic import days
 
@@ -100,6 +100,19 @@ def test_a_reviewer_has_one_vote_and_a_fault_one_alert(store):
     assert Deliveries(store.database).pending() == 2
     assert store.delete(Filter("north")).conversations == 122
     assert Alerts(store.database).listed() == reviewed(store, ALL) == []
+
+
+def test_reviewers_names_are_folded_and_no_verdict_is_lost(old):
+    engine = create_engine(database_url(old))
+    with engine.begin() as connection:
+        connection.execute(text("UPDATE verdicts SET reviewer = 'ANA' WHERE reviewer = 'bo'"))
+    engine.dispose()
+    before = rows_of(old, "SELECT answers FROM verdicts ORDER BY id")
+    with Store(old) as store:
+        kept = [one.verdict for one in reversed(all_verdicts(store, ALL))]
+        assert agreement(store, reviewed(store, ALL))["reviewers"] == {"ana": 1}
+    assert rows_of(old, "SELECT answers FROM verdicts ORDER BY id") == before
+    assert [(v.reviewer, v.is_set_aside) for v in kept] == [("ana", False), *[("ana", True)] * 2]
 
 
 def test_the_same_logs_add_nothing(store, ingest, run):

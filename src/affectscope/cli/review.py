@@ -10,6 +10,7 @@ from affectscope.core.errors import InputError
 
 HELP = "Use the verdicts that reviewers gave on the dashboard."
 _HOW = "Give some under Review, at /dashboard of `affectscope serve --db`."
+_FIGURES, _KINDS = ("pairs", "alike", "kappa"), ("wrong", "missed", "unscored")
 
 
 def export(
@@ -67,18 +68,29 @@ def agreement(
         tell(f"There are no verdicts here. {_HOW}")
         return
     risks = found["risks"]
-    tables = {"between reviewers": {name: row["between_reviewers"] for name, row in risks.items()}}
+    between = (
+        [name, *_cells(row["between_reviewers"], [row["split"]])] for name, row in risks.items()
+    )
+    terminal().print(figures_table(("between reviewers", *_FIGURES, "split"), between))
     for fingerprint, reader in found["readers"].items():
-        theirs = {name: row["with_reader"][fingerprint] for name, row in risks.items()}
-        tables[f"with {reader} {fingerprint}"] = theirs
-    for title, rows in tables.items():
-        cells = ([name, *_cells(row)] for name, row in rows.items())
-        terminal().print(figures_table((title, "pairs", "alike", "kappa"), cells))
+        cells = (
+            [name, *_cells(row["with_reader"][fingerprint], _against(row, fingerprint))]
+            for name, row in risks.items()
+        )
+        terminal().print(figures_table((f"with {reader} {fingerprint}", *_FIGURES, *_KINDS), cells))
+    if found["revised"]:
+        tell(f"Verdicts given again, after the reader's scores were shown: {found['revised']:,}.")
+    tell("The columns after kappa count replies. The dashboard's Agreement view lists them.")
 
 
-def _cells(row: dict[str, Any]) -> list[str]:
+def _against(row: dict[str, Any], fingerprint: str) -> list[int]:
+    return [row["against_reader"][fingerprint][kind] for kind in _KINDS]
+
+
+def _cells(row: dict[str, Any], counts: list[int]) -> list[str]:
     share = "-" if row["share"] is None else f"{row['share']:.0%}"
-    return [f"{row['pairs']:,}", share, "-" if row["kappa"] is None else f"{row['kappa']:.2f}"]
+    kappa = "-" if row["kappa"] is None else f"{row['kappa']:.2f}"
+    return [f"{row['pairs']:,}", share, kappa, *(f"{count:,}" for count in counts)]
 
 
 COMMANDS = {"export": export, "agreement": agreement}

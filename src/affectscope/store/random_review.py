@@ -77,7 +77,7 @@ def _drawn(store: Store, where: Filter) -> list[list[_Drawn]]:
     )
     read = select(turns.c.id, turns.c.conversation_id, (turns.c.text != "").label("has_text"))
     read = read.where(is_read.exists(), *where.on_turns())
-    answered = select(verdicts).join(turns).order_by(verdicts.c.id)
+    answered = select(verdicts).join(turns).where(~verdicts.c.is_set_aside).order_by(verdicts.c.id)
     with store.database.reading() as connection:
         found = {number: list[_Drawn]() for number in connection.scalars(first)}
         given = defaultdict(list)

@@ -2,10 +2,11 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import combinations
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple, get_args
 
 from sqlalchemy import exc, select
 
@@ -13,25 +14,58 @@ from affectscope.core.errors import ConfigError
 from affectscope.store import Store
 from affectscope.store.database import chunks
 from affectscope.store.queries import conversation_so_far, stored_turns
-from affectscope.store.records import Filter, StoredTurn, short_text
+from affectscope.store.records import Filter, StoredTurn, label
 from affectscope.store.schema import conversations, turns, verdicts
 
 _AT_ONCE = 500
 
 Pairs = Sequence[tuple[bool, bool]]
 Said = tuple[tuple[str | None, str], ...]  # the role and the text of each turn
+# Reviewers differ; a flag that one of them denies; no flag, where one of them said yes; no score
+# from the reader; and no score, where one of them said yes.
+Kind = Literal["split", "wrong", "missed", "unscored", "unscored_yes"]
 
 
 class Verdict(NamedTuple):
-    reviewer: str
+    reviewer: str  # folded
     time: datetime
     answers: dict[str, bool]  # by risk
     is_random: bool = False  # given in the random queue
+    is_revised: bool = False  # given after one was taken back, and so after our reading was shown
+    is_set_aside: bool = False  # kept, and not counted
 
 
 class Reviewed(NamedTuple):
     reply: StoredTurn
-    verdicts: list[Verdict]  # in order of reviewer
+    verdicts: list[Verdict]  # those that count, in order of reviewer
+
+    def answers(self, risk: str) -> list[bool]:
+        return [verdict.answers[risk] for verdict in self.verdicts if risk in verdict.answers]
+
+    def readers_answer(self, risk: str) -> bool | None:
+        """Before any correction. None where the reader gave this reply no score for the risk."""
+        ours = self.reply.scored.verdict
+        return risk in ours.uncorrected_flags if risk in ours.risks else None
+
+    def kinds(self, risk: str) -> set[Kind]:
+        """Which of agreement's counts it is in."""
+        answers, ours = set(self.answers(risk)), self.readers_answer(risk)
+        holds: dict[Kind, bool] = {
+            "split": len(answers) > 1,
+            "wrong": ours is True and False in answers,
+            "missed": ours is False and True in answers,
+            "unscored": ours is None and bool(answers),
+            "unscored_yes": ours is None and True in answers,
+        }
+        return {kind for kind, is_so in holds.items() if is_so}
+
+
+class Given(NamedTuple):
+    """A verdict, and where it is."""
+
+    verdict: Verdict
+    turn_id: int
+    conversation_id: int
 
 
 def add_verdict(
@@ -42,26 +76,65 @@ def add_verdict(
     is_random: bool = False,
 ) -> Verdict | None:
     """None if this reviewer has answered already, or the reply has just been deleted."""
-    verdict = Verdict(short_text(reviewer), datetime.now(UTC), dict(answers), is_random)
+    row = {"turn_id": reply.id, "reviewer": label(reviewer), "time": datetime.now(UTC)}
     try:
         with store.database.writing() as connection:
-            connection.execute(verdicts.insert().values(turn_id=reply.id, **verdict._asdict()))
+            connection.execute(
+                verdicts.insert().values(**row, answers=dict(answers), is_random=is_random)
+            )
     except exc.IntegrityError:
         return None
-    return verdict
+    return verdict_on(store, reply, reviewer)
+
+
+def verdict_on(store: Store, reply: StoredTurn, reviewer: str) -> Verdict | None:
+    """This reviewer's, if they have one that counts."""
+    theirs = verdicts.c.turn_id == reply.id, verdicts.c.reviewer == label(reviewer)
+    found = _given(store, *theirs, ~verdicts.c.is_set_aside)
+    return found[0].verdict if found else None
+
+
+def last_verdict(store: Store, where: Filter, reviewer: str) -> Given | None:
+    """Even if it has been taken back, so that to take it back twice loses no other."""
+    theirs = verdicts.c.reviewer == label(reviewer)
+    return next(iter(_given(store, *where.on(), theirs, limit=1)), None)
+
+
+def take_back(store: Store, where: Filter, reviewer: str, turn_id: int) -> Verdict | None:
+    """The reply then waits for this reviewer again. None unless it is the last they answered."""
+    last = last_verdict(store, where, reviewer)
+    if last is None or last.turn_id != turn_id:
+        return None
+    theirs = verdicts.update().filter_by(turn_id=turn_id, reviewer=label(reviewer))
+    with store.database.writing() as connection:
+        connection.execute(theirs.values(is_set_aside=True))
+    return last.verdict._replace(is_set_aside=True)
+
+
+def all_verdicts(store: Store, where: Filter) -> list[Given]:
+    """The newest first, with those that are set aside."""
+    return _given(store, *where.on(), *where.on_turns())
+
+
+def _given(store: Store, *conditions: Any, limit: int | None = None) -> list[Given]:
+    ours, earlier = verdicts.c, verdicts.alias().c
+    same = earlier.turn_id == ours.turn_id, earlier.reviewer == ours.reviewer
+    is_revised = select(earlier.id).where(*same, earlier.id < ours.id).exists()
+    query = select(verdicts, is_revised.label("is_revised"), turns.c.conversation_id)
+    query = query.select_from(verdicts.join(turns).join(conversations)).where(*conditions)
+    with store.database.reading() as connection:
+        rows = connection.execute(query.order_by(ours.id.desc()).limit(limit)).all()
+    fields = attrgetter(*Verdict._fields)
+    return [Given(Verdict(*fields(row)), row.turn_id, row.conversation_id) for row in rows]
 
 
 def reviewed(store: Store, where: Filter) -> list[Reviewed]:
-    """Every reply with a verdict, in the order in which they were stored."""
+    """Every reply with a verdict that counts, in the order in which they were stored."""
     judged, given = store.judgings(where), dict[int, list[Verdict]]()
-    query = (
-        select(verdicts).select_from(verdicts.join(turns).join(conversations)).where(*where.on())
-    )
+    for verdict, turn_id, _ in all_verdicts(store, where):
+        if not verdict.is_set_aside:
+            given.setdefault(turn_id, []).append(verdict)
     with store.database.reading() as connection:
-        for row in connection.execute(query):
-            given.setdefault(row.turn_id, []).append(
-                Verdict(row.reviewer, row.time, row.answers, row.is_random)
-            )
         return [
             Reviewed(reply, sorted(given[reply.id]))
             for ids in chunks(sorted(given), _AT_ONCE)
@@ -91,29 +164,38 @@ def agreed(pairs: Pairs) -> dict[str, Any]:
 
 def agreement(store: Store, replies: Sequence[Reviewed]) -> dict[str, Any]:
     """For each risk: between every two reviewers of a reply, and with each reader by itself."""
-    between: defaultdict[str, list[tuple[bool, bool]]] = defaultdict(list)
-    ours: defaultdict[tuple[str, str], list[tuple[bool, bool]]] = defaultdict(list)
-    readers, rubric = {}, store.rubric
-    for reply, given in replies:
-        reading, flags = reply.scored.reading, reply.scored.verdict.uncorrected_flags
-        readers[reading.fingerprint] = reading.reader
-        measured = store.judges[reading.fingerprint].rubric.measured
-        for risk in rubric.risks:
-            answers = [verdict.answers[risk] for verdict in given if risk in verdict.answers]
-            between[risk] += combinations(answers, 2)
-            if risk in measured:
-                ours[risk, reading.fingerprint] += [(a, risk in flags) for a in answers]
+    readings = [one.reply.scored.reading for one in replies]
+    readers = {reading.fingerprint: reading.reader for reading in readings}
+    counted = [verdict for one in replies for verdict in one.verdicts]
     return {
         "replies": len(replies),
-        "reviewers": dict(Counter(v.reviewer for _, given in replies for v in given).most_common()),
+        "reviewers": dict(Counter(verdict.reviewer for verdict in counted).most_common()),
+        "revised": sum(verdict.is_revised for verdict in counted),
         "readers": readers,
         "risks": {
-            risk: {
-                "title": rubric.title(risk),
-                "between_reviewers": agreed(between[risk]),
-                "with_reader": {name: agreed(ours[risk, name]) for name in readers},
-            }
-            for risk in rubric.risks
+            risk: {"title": store.rubric.title(risk)} | _agreement_on(risk, replies, readers)
+            for risk in store.rubric.risks
+        },
+    }
+
+
+def _agreement_on(risk: str, replies: Sequence[Reviewed], readers: Iterable[str]) -> dict[str, Any]:
+    between: list[tuple[bool, bool]] = []
+    pairs = {name: list[tuple[bool, bool]]() for name in readers}
+    counts = {name: Counter[Kind]() for name in pairs}
+    for one in replies:
+        answers, reader = one.answers(risk), one.reply.scored.reading.fingerprint
+        between += combinations(answers, 2)
+        if (ours := one.readers_answer(risk)) is not None:
+            pairs[reader] += [(answer, ours) for answer in answers]
+        counts[reader].update(one.kinds(risk))
+    return {
+        "between_reviewers": agreed(between),
+        "split": sum(count["split"] for count in counts.values()),
+        "with_reader": {name: agreed(theirs) for name, theirs in pairs.items()},
+        "against_reader": {
+            name: {kind: count[kind] for kind in get_args(Kind) if kind != "split"}
+            for name, count in counts.items()
         },
     }
 
@@ -123,8 +205,9 @@ def labels(store: Store, replies: Sequence[Reviewed], risk: str) -> Labels:
     votes: defaultdict[Said, Counter[bool]] = defaultdict(Counter)
     ids: dict[Said, str] = {}
     with store.database.reading() as connection:
-        for reply, given in replies:
-            if answers := [verdict.answers[risk] for verdict in given if risk in verdict.answers]:
+        for one in replies:
+            if answers := one.answers(risk):
+                reply = one.reply
                 talk = conversation_so_far(connection, reply.conversation_id, through=reply.id)
                 said = tuple((turn.role, turn.text) for turn in talk.turns)
                 votes[said].update(answers)

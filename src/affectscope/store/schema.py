@@ -224,13 +224,23 @@ verdicts = Table(
     metadata,
     Column("id", Id, primary_key=True),
     _part_of("turn_id", "turns"),
-    _required("reviewer", Text),
+    _required("reviewer", Text),  # folded
     _required("time", Moment),
     _required("answers", JSON),  # by risk
     Column(
         "is_random", Boolean, nullable=False, server_default=false()
     ),  # the queue that it came by
-    Index("verdicts_by_reply", "turn_id", "reviewer", unique=True),
+    # Taken back, or a reviewer's second on this reply in version 1. It is kept, and not counted.
+    Column("is_set_aside", Boolean, nullable=False, server_default=false()),
+    Index("verdicts_by_reply", "turn_id", "reviewer"),
+    Index(
+        "verdicts_count_once",
+        "turn_id",
+        "reviewer",
+        unique=True,
+        sqlite_where=text("NOT is_set_aside"),
+        postgresql_where=text("NOT is_set_aside"),
+    ),
 )
 
 # A body names its examples by turn id and holds none of their words, which deletion would miss.

@@ -248,8 +248,9 @@ class Store:
         judged, turn_id, turn = self.judgings(where), replies.c.turn_id, schema.turns.c
         conditions: list[Any] = [] if before is None else [turn_id < _possible(before)]
         if reviewer is not None:
-            theirs = verdicts.c.turn_id == turn_id, verdicts.c.reviewer == short_text(reviewer)
-            conditions.append(~select(verdicts.c.id).where(*theirs).exists())
+            theirs = verdicts.c.turn_id == turn_id, verdicts.c.reviewer == label(reviewer)
+            answered = select(verdicts.c.id).where(*theirs, ~verdicts.c.is_set_aside)
+            conditions.append(~answered.exists())
             conditions.append(select(turn.id).where(turn.id == turn_id, turn.text != "").exists())
         with self.database.reading() as connection:
             return queries.for_review(connection, judged, where, risk, limit, *conditions)

@@ -12,7 +12,7 @@ export function query(changes = {}, kept = FILTERS) {
 }
 
 /** This same view, with changes. */
-export const amended = (changes) => query({ before: null, ...changes }, [...FILTERS, "view", "risk", "score"]);
+export const amended = (changes) => query({ before: null, ...changes }, [...FILTERS, "view", "risk", "score", "random", "kind", "reader"]);
 
 export const link = (changes, ...children) => element("a", { href: query(changes) }, ...children);
 

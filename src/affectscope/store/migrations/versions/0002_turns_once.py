@@ -83,8 +83,12 @@ def _add_tables() -> None:
     op.add_column("conversations", several)
     op.add_column("turns", sa.Column("model", sa.Text))
     op.add_column("turns", sa.Column("text", sa.Text))
-    is_random = sa.Column("is_random", sa.Boolean, nullable=False, server_default=sa.false())
-    op.add_column("verdicts", is_random)
+    for name in ("is_random", "is_set_aside"):
+        unset = sa.Column(name, sa.Boolean, nullable=False, server_default=sa.false())
+        op.add_column("verdicts", unset)
+    op.drop_index("verdicts_by_reply")
+    _index("verdicts_by_reply", "verdicts", "turn_id reviewer")
+    _index("verdicts_count_once", "verdicts", "turn_id reviewer", "NOT is_set_aside", unique=True)
     op.create_table(
         "readings",
         _key("id", autoincrement=False),
@@ -315,13 +319,15 @@ class _Move:
 
     def _move_verdicts(self) -> None:
         """Of two by one reviewer on one reply, the first counts: the second saw our score."""
-        table, kept = self._tables["verdicts"], dict[tuple[int, str], Row]()
+        table, firsts = self._tables["verdicts"], dict[tuple[int, str], Row]()
         for row in self._verdicts:
             row["turn_id"] = self._turn_ids[row["turn_id"]]
-            first = kept.setdefault((row["turn_id"], row["reviewer"]), row)
+            row["reviewer"] = label(row["reviewer"])
+            first = firsts.setdefault((row["turn_id"], row["reviewer"]), row)
+            row["is_set_aside"] = first is not row
             first["answers"] = row["answers"] | first["answers"]
         self._connection.execute(table.delete())
-        insert_rows(self._connection, table, list(kept.values()))
+        insert_rows(self._connection, table, self._verdicts)
 
     def _move_alerts(self) -> None:
         """One fault that was open under two readers, or two spellings, becomes one alert."""
