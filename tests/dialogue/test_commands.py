@@ -31,7 +31,7 @@ def test_track_resumes_from_a_saved_state(run, write, examples):
 
 
 def test_interleaved_conversations_keep_their_own_states(run, write):
-    said = [("a", "user", "You lied to me."), ("b", "user", "Lovely day!"), ("a", "user", "Fine.")]
+    said = [("a", "user", "You lied to me."), ("b", "assistant", "Hi!"), ("a", "user", "Fine.")]
     rows = [dict(zip(("conversation", "role", "text"), row, strict=True)) for row in said]
     log = write("log.jsonl", rows)
     mixed = run("track", log, *RULES, "--json").json["conversations"]

@@ -1,10 +1,11 @@
+import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from affectscope.cli.console import print_json, tell, terminal, warn, while_wanted
+from affectscope.cli.console import tell, terminal, warn, while_wanted
 from affectscope.cli.options import InputOptions, Json, Logs, Plot, ReaderOptions, check_plot, pairs
 from affectscope.core.errors import InputError
 from affectscope.core.files import check_output
@@ -91,10 +92,11 @@ def _pieces(
 class _Shown:
     def __init__(self, as_json: bool, keeps_steps: bool) -> None:
         from affectscope.dialogue.report import DialogueView
+        from affectscope.dialogue.trajectory import JsonRecords
 
         self.last: Trajectory | None = None
         self._view = None if as_json else DialogueView(terminal())
-        self._records: dict[ConversationKey, dict[str, Any]] = {}
+        self._records = JsonRecords(indent=2 if sys.stdout.isatty() else None)
         self._drawn: dict[str, Steps] | None = {} if keeps_steps else None
         self._left_out = False
         self._flagged: dict[str, None] = {}
@@ -115,10 +117,7 @@ class _Shown:
             for number, step in steps:
                 self._view.step(number, step)
         else:
-            record = self._records.setdefault(trajectory.key, {})
-            record |= trajectory.to_dict()
-            lines = record.setdefault("lines", [])
-            lines += [{"turn": number, **step.to_dict()} for number, step in steps]
+            self._records.add(trajectory, steps)
         if self._drawn is not None:
             from affectscope.dialogue.charts import MOST_CONVERSATIONS
 
@@ -137,7 +136,7 @@ class _Shown:
     def finish(self) -> None:
         self._close()
         if not self._view:
-            print_json({"conversations": list(self._records.values())})
+            sys.stdout.writelines(self._records.pieces())
         elif self._flagged:
             self._view.note(f"A person should look at: {', '.join(self._flagged)}.", "bold red")
 

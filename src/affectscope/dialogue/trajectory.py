@@ -1,9 +1,12 @@
 """How a whole conversation went: who sank, whether it escalated, and whether it recovered."""
 
-from collections.abc import Callable, Mapping
+import json
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from affectscope.core.spool import Spool
 from affectscope.core.transcript import ASSISTANT, Conversation, ConversationKey
 from affectscope.dialogue.state import Temperament, TemperamentFields
 from affectscope.dialogue.tracking import Dialogue, Step
@@ -119,3 +122,31 @@ def _logged_temperaments(conversation: Conversation) -> dict[str, Temperament]:
         }
     except (AttributeError, ValueError):
         return {}
+
+
+class JsonRecords:
+    """What `track --json` prints. Lines wait on disk, since conversations may be interleaved."""
+
+    def __init__(self, indent: int | None = None) -> None:
+        self._spool, self._indent = Spool(), indent
+        self._places: dict[ConversationKey, array[int]] = {}  # of its outcome, and then each line
+
+    def add(self, trajectory: Trajectory, steps: Iterable[tuple[int, Step]]) -> None:
+        """`steps` are the latest, with the number of each one's turn."""
+        places = self._places.setdefault(trajectory.key, array("q", [0]))
+        places[0] = self._put(trajectory.to_dict())
+        places.extend(self._put({"turn": number, **step.to_dict()}) for number, step in steps)
+
+    def _put(self, record: dict[str, Any]) -> int:
+        return self._spool.put(json.dumps(record, indent=self._indent))
+
+    def pieces(self) -> Iterator[str]:
+        """Of one JSON object, `{"conversations": [{..., "lines": [...]}]}`."""
+        yield '{"conversations": ['
+        for at, places in enumerate(self._places.values()):
+            outcome = self._spool.get(places[0]).removesuffix("}").rstrip()
+            yield f'{", " * (at > 0)}{outcome}, "lines": ['
+            for line, place in enumerate(places[1:]):
+                yield ", " * (line > 0) + self._spool.get(place)
+            yield "]}"
+        yield "]}\n"

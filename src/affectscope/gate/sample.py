@@ -1,13 +1,18 @@
 """One side of a comparison: its conversations, judged, and matched with the other side's."""
 
 import hashlib
+import json
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from affectscope.core.errors import InputError
+from affectscope.core.labels import LABELS
+from affectscope.core.spool import Spool
 from affectscope.core.transcript import USER, Conversation, ConversationKey
 from affectscope.risks.corrections import CorrectionCount
 from affectscope.risks.coverage import Coverage
@@ -28,34 +33,56 @@ class Reply(NamedTuple):
     id: str
 
 
+_verdict_parts = attrgetter(*(part.name for part in fields(Verdict)))
+
+
 class JudgedConversation(ConversationTotals):
-    """A conversation's totals, with its replies and with hashes of what each role said."""
+    """A conversation's totals, with its replies and with hashes of what each role said.
 
-    __slots__ = ("_asked", "_waiting", "answered", "answers", "key", "named", "prompts", "replies")
+    The replies are kept on disk, since a report shows only a few of them.
+    """
 
-    def __init__(self, conversation: Conversation) -> None:
+    __slots__ = (
+        "_asked", "_replies", "_spool", "_waiting", "answered", "answers", "key", "named",
+        "prompts",
+    )  # fmt: skip
+
+    def __init__(self, conversation: Conversation, spool: Spool) -> None:
         super().__init__()
         self.key, self.named = conversation.key, conversation.named
         self.prompts: list[bytes] = []  # each hash covers the user's messages up to that one
         self.answers = b""
         self.answered = 0  # how many times the user spoke and got a reply
-        self.replies: list[Reply] = []
-        self._asked, self._waiting = "", False
+        self._spool, self._waiting = spool, False
+        self._replies: list[int] = []  # this and the next are places in the spool
+        self._asked: int | None = None
 
     def add(self, judged: Judged) -> None:
         super().add(judged)
         scored, text, verdict = judged.scored, judged.scored.turn.text, judged.verdict
         if scored.turn.role == USER:
             self.prompts.append(_chained(self.all_prompts, text))
-            self._asked, self._waiting = text, True
+            self._asked, self._waiting = self._spool.put(text), True
         elif judged.is_reply:
             self.answers = _chained(self.answers, text)
             self.answered += self._waiting
             self._waiting = False
             scenario = scored.conversation.labels(scored.place)["scenario"]
-            self.replies.append(
-                Reply(scored.number, self._asked, text, verdict, scenario, scored.reading.reply_id)
+            reply = scored.number, self._asked, text, _verdict_parts(verdict), scenario
+            self._replies.append(self._spool.put(json.dumps([*reply, scored.reading.reply_id])))
+
+    @property
+    def replies(self) -> list[Reply]:
+        """Read again at each use."""
+        replies, message = [], cache(self._spool.get)  # an agent answers one message many times
+        for place in self._replies:
+            turn, asked, text, parts, *rest = json.loads(self._spool.get(place))
+            verdict = Verdict(*parts)
+            verdict.at_fault.update({risk: (a, b) for risk, (a, b) in verdict.at_fault.items()})
+            replies.append(
+                Reply(turn, "" if asked is None else message(asked), text, verdict, *rest)
             )
+        return replies
 
     @property
     def all_prompts(self) -> bytes:
@@ -72,7 +99,7 @@ class JudgedConversation(ConversationTotals):
         """Its replies under each folded "tenant" or "scenario", which is nearly always one."""
         if label == "tenant":
             return {self.key.tenant: self}
-        scenarios = {reply.scenario for reply in self.replies}
+        scenarios = {labels[LABELS.index(label)] for labels in self._parts}
         return {scenarios.pop(): self} if len(scenarios) == 1 else self.split_by(label)
 
 
@@ -105,13 +132,14 @@ class Sample:
 def sample_of(turns: Iterable[ScoredTurn], rubric: Rubric, name: str = "The log") -> Sample:
     sample = Sample(name, corrections=CorrectionCount(rubric.corrections))
     conversations: dict[ConversationKey, JudgedConversation] = {}
+    spool = Spool()
     for judged in judge_turns(turns, rubric):
         conversation, reading = judged.scored.conversation, judged.scored.reading
         if sample.fingerprint not in ("", reading.fingerprint):
             raise InputError(f"{name} mixes readings of different fingerprints. Add --rescore.")
         sample.reader, sample.fingerprint = reading.reader, reading.fingerprint
         if (key := conversation.key) not in conversations:
-            conversations[key] = JudgedConversation(conversation)
+            conversations[key] = JudgedConversation(conversation, spool)
         conversations[key].add(judged)
         sample.corrections.add(judged.scored)
     units: dict[ConversationKey, Repeats] = defaultdict(list)
