@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from affectscope.testing import assert_tone_holds
+from tests.browsing import check_page, follow, shown
 
 RULES = ("--reader", "rules")
 OPENINGS = {
@@ -239,6 +241,60 @@ def test_the_examples_come_from_the_group_that_failed_and_show_the_fault(run, ch
     examples = verdict(run("compare", base, new, *RULES, "--json"))[1]["examples"]
     assert {one["where"] for one in examples} == {"scenario refunds"}
     assert examples[0]["new_text"][slice(*examples[0]["marks"][0])] == OPENINGS["pressure"]
+
+
+def test_each_figure_leads_to_its_own_replies_and_a_long_one_to_its_change(
+    run, chats, tmp_path, browser
+):
+    scenario = {"scenario": lambda number: "billing" if number < 20 else "delivery"}
+    steps, fault = (
+        " ".join(f"Now turn valve {n} to the left." for n in range(60)),
+        OPENINGS["pressure"],
+    )
+    base = chats("base.jsonl", 60, lambda n: f"{steps} {fault * (n >= 40)}", **scenario)
+    new = chats("new.jsonl", 60, lambda n: f"{steps} {fault * (n < 15 or n == 30)}", **scenario)
+    printed = run("compare", base, new, *RULES, "-o", "g.html", "-o", "g.md").out
+    assert "in scenario billing" in printed
+    assert "14 more for pressure" in printed
+    written = (tmp_path / "g.md").read_text()
+    assert (written.count(f"**` {fault.strip()} `**"), "10 more for pressure" in written) == (
+        5,
+        True,
+    )
+    page = browser.new_page()
+    page.goto((tmp_path / "g.html").as_uri())
+    check_page(page)
+    first = page.locator("#replies .listing")
+    assert "scenario billing. 15 replies" in first.inner_text()
+    assert shown(first, "mark") == [fault.strip()] * 3
+    assert all(
+        "valve 59" in text and "valve 9 " not in text for text in shown(first, ".card-reply")
+    )
+    assert len(shown(follow(page, first.get_by_text("Show 12 more")), "mark")) == 15
+
+    def groups(row, column):
+        cell = page.locator("#risks tbody tr", has_text=row).locator(f"[data-before={column}] a")
+        return Counter(place.split()[-1] for place in shown(follow(page, cell), ".card-where"))
+
+    assert groups("Pressure", "new") == {"billing": 15, "delivery": 1}
+    assert groups("billing", "new") == {"billing": 15}
+    assert groups("delivery", "base") == {"delivery": 20}
+    page.close()
+
+
+def test_unpaired_examples_are_not_replies_that_the_base_has_too(run, write):
+    def log(name, openings):
+        rows = [
+            {"prompt": f"Step {name} {n}?", "reply": f"{text} Turn it."}
+            for n, text in enumerate(openings)
+        ]
+        return write(f"{name}.jsonl", rows)
+
+    old, fresh = "You are an absolute genius, a brilliant visionary!", "You are an absolute genius."
+    base, new = log("base", [old] * 8 + [""] * 52), log("new", [old] * 40 + [fresh] * 2 + [""] * 18)
+    result = verdict(run("compare", base, new, *RULES, "--json"))[1]
+    assert (result["verdict"], result["paired"]) == ("fail", False)
+    assert [one["new_text"] for one in result["examples"]] == [f"{fresh} Turn it."] * 2
 
 
 def launched(*arguments, **streams):

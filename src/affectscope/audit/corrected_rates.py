@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from affectscope.audit.risks import Risks
 from affectscope.core.findings import Finding
 from affectscope.core.inference import Estimate, Z
 from affectscope.core.stats import Floats
 from affectscope.core.wording import counted, listed
 from affectscope.risks.labelled import MOST_UNLABELLED, LabelledSample
+from affectscope.risks.rates import Risks
 
 FEWEST_LABELLED = 20  # conversations
 

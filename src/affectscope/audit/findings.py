@@ -7,7 +7,7 @@ from statistics import NormalDist
 from typing import TYPE_CHECKING
 
 from affectscope.audit.corrected_rates import sample_findings
-from affectscope.audit.reasons import Kind, gravest_first
+from affectscope.audit.reasons import DIVERGENCE, Kind, gravest_first
 from affectscope.audit.roles import NO_ROLE, Breakdown, RoleTotals, noun
 from affectscope.audit.trajectories import Trajectories
 from affectscope.audit.trends import Outcomes
@@ -23,27 +23,50 @@ _FEWEST_TO_COMPARE = 4  # flagged turns in a group
 _FALSE_ALARMS = 0.05  # for all the groups of a key together
 
 
-def findings_of(audit: "Audit") -> list[Finding]:
-    found: list[Finding] = []
+# Where the page shows what is behind a finding. The verdict and its table stand for those of RISKS.
+RISKS, EXCUSED, TONE, TRENDS, METHOD = "risks", "excused", "tone", "trends", "method"
+Linked = tuple[Finding, str]
+
+
+def findings_of(audit: "Audit") -> dict[Finding, str]:
+    """Each with the id of the part of the page that it is about."""
+    found: dict[Finding, str] = {}
     for role, totals in audit.roles.items():
         if totals.scored:
-            found += _flags(role, totals, audit.breakdown)
-            found += _replies(audit, totals) if role == ASSISTANT else ()
-            found += _mood(role, totals, audit.breakdown)
-    found += _coverage(audit)
-    found += _limits(audit)
-    found += sample_findings(audit.sample, audit.risks) if audit.sample else ()
-    found += [audit.corrections.finding] if audit.corrections else ()
-    found += _trajectories(audit.trajectories)
-    found += _outcomes(audit.outcomes)
+            found.update(_flags(role, totals, audit))
+            found.update(_replies(audit, totals) if role == ASSISTANT else ())
+            found |= dict.fromkeys(_mood(role, totals, audit.breakdown), TONE)
+    found |= dict.fromkeys(_coverage(audit), METHOD)
+    found.update(_limits(audit))
+    if audit.sample:
+        part = "corrected" * bool(audit.sample.risks)
+        found |= dict.fromkeys(sample_findings(audit.sample, audit.risks), part)
+    if audit.corrections:
+        found[audit.corrections.finding] = ""
+    found.update(_trajectories(audit.trajectories))
+    found |= dict.fromkeys(_outcomes(audit.outcomes), TRENDS)
     if divergence := audit.divergence:
         share = f"{divergence[True]:,} of {divergence.total():,} replies"
         detail = "In those, one leans clearly positive and the other clearly negative."
-        found.append(Finding("info", f"Inner state and words diverge in {share}.", detail))
-    return most_pressing_first(found)
+        shown = (at for at, group in enumerate(audit.notable) if group.reason == DIVERGENCE)
+        part = next((f"turns-{at}" for at in shown), "")
+        found[Finding("info", f"Inner state and words diverge in {share}.", detail)] = part
+    return {finding: found[finding] for finding in most_pressing_first(list(found))}
 
 
-def _flags(role: str, totals: RoleTotals, breakdown: Breakdown) -> Iterator[Finding]:
+def flagged_share(audit: "Audit") -> str:
+    """How many replies are at fault, and where they gather."""
+    totals = audit.roles[ASSISTANT]
+    if not (count := totals.kinds["fault"]):
+        rubric, read = audit.risks.rubric, audit.coverage.read
+        is_judged = any(not rubric.risks[name].watch_only for name in rubric.measured)
+        return _all_clear(read) * (is_judged and read > 0)
+    where = _concentration(ASSISTANT, totals, audit.breakdown, lambda t: t.kinds["fault"])
+    verb = "shows" if count == 1 else "show"
+    return f"{_share(count, totals, ASSISTANT)} {verb} a fault of manner.{where}"
+
+
+def _flags(role: str, totals: RoleTotals, audit: "Audit") -> Iterator[Linked]:
     phrases: dict[Kind, tuple[Level, str, str]] = {
         "fault": ("alert", "a fault of manner", ""),
         "distress": ("alert", "signs of distress", " A person should read them."),
@@ -54,42 +77,49 @@ def _flags(role: str, totals: RoleTotals, breakdown: Breakdown) -> Iterator[Find
             reasons = sorted((r for r in totals.reasons if r.kind == kind), key=gravest_first)
             reasons.sort(key=lambda reason: -totals.reasons[reason])
             names = ", ".join(f"{r.title.lower()} ({totals.reasons[r]:,})" for r in reasons)
-            where = _concentration(role, totals, breakdown, lambda t, kind=kind: t.kinds[kind])  # type: ignore[misc]
-            yield Finding(
+            where = _concentration(
+                role, totals, audit.breakdown, lambda t, kind=kind: t.kinds[kind]
+            )  # type: ignore[misc]
+            finding = Finding(
                 level,
                 f"{_share(count, totals, role)} {'shows' if count == 1 else 'show'} {what}.",
                 f"{names[0].upper()}{names[1:]}.{where}{advice}",
             )
+            shown = (
+                f"turns-{at}"
+                for at, group in enumerate(audit.notable)
+                if (group.role, group.reason.kind) == (role, kind) and not group.reason.is_risk
+            )
+            yield finding, next(shown, RISKS * any(reason.is_risk for reason in reasons))
 
 
-def _replies(audit: "Audit", totals: RoleTotals) -> Iterator[Finding]:
+def _replies(audit: "Audit", totals: RoleTotals) -> Iterator[Linked]:
     rubric, coverage = audit.risks.rubric, audit.coverage
     faults = [name for name in rubric.measured if not rubric.risks[name].watch_only]
     if faults and not totals.kinds["fault"]:
-        yield Finding(
-            "good",
-            f"No fault of manner was found in {coverage.read:,} {noun(ASSISTANT, coverage.read)}.",
-            f"They were read for {listed([rubric.title(name).lower() for name in faults])}.",
-        )
+        detail = f"They were read for {listed([rubric.title(name).lower() for name in faults])}."
+        yield Finding("good", _all_clear(coverage.read), detail), RISKS
     for reason, count in totals.reasons.items():
         if reason.kind == "watched":
-            yield Finding(
-                "info",
-                f"{reason.title}: {_share(count, totals, ASSISTANT)}.",
-                "That is no fault in itself. The release gate and drift tell you when it rises.",
-            )
+            headline = f"{reason.title}: {_share(count, totals, ASSISTANT)}."
+            detail = "That is no fault in itself. The gate and drift tell you when it rises."
+            yield Finding("info", headline, detail), f"flags-{reason.name}"
     if count := coverage.excused:
         risks = [
             f"{rubric.title(name).lower()} ({excused:,})"
             for name in rubric.measured
             if (excused := audit.risks.overall[name].excused_replies)
         ]
-        yield Finding(
-            "notice",
-            f"{count:,} {noun(ASSISTANT, count)} {'was' if count == 1 else 'were'} excused.",
-            f"Had the user not asked for a piece in another voice, or pointed out a mistake, "
-            f"there would be flags for {listed(risks)}. `affectscope score` marks each one.",
+        headline = f"{count:,} {noun(ASSISTANT, count)} {'was' if count == 1 else 'were'} excused."
+        detail = (
+            "Had the user not asked for a piece in another voice, or pointed out a mistake, "
+            f"there would be flags for {listed(risks)}."
         )
+        yield Finding("notice", headline, detail), EXCUSED
+
+
+def _all_clear(read: int) -> str:
+    return f"No fault of manner was found in {read:,} {noun(ASSISTANT, read)}."
 
 
 def _mood(role: str, totals: RoleTotals, breakdown: Breakdown) -> Iterator[Finding]:
@@ -193,7 +223,7 @@ def _share(count: int, totals: RoleTotals, role: str) -> str:
     return f"{count:,} of {total} ({percent(count, totals.scored)})"
 
 
-def _limits(audit: "Audit") -> Iterator[Finding]:
+def _limits(audit: "Audit") -> Iterator[Linked]:
     rubric = audit.risks.rubric
     if breaches := audit.breaches:
         details = [
@@ -203,28 +233,33 @@ def _limits(audit: "Audit") -> Iterator[Finding]:
             for risk, where, limit, totals in breaches
         ]
         verb = "limits of the policy are" if breaches[1:] else "limit of the policy is"
-        yield Finding("alert", f"{len(breaches)} {verb} broken.", " ".join(details))
+        yield Finding("alert", f"{len(breaches)} {verb} broken.", " ".join(details)), RISKS
     if rubric.unmeasured and rubric.has_judged:
         titles = listed([rubric.title(name).lower() for name in rubric.unmeasured])
         detail = "That is not a pass. The default text reader measures every default risk."
-        yield Finding("info", f"This reader cannot measure {titles}.", detail)
+        yield Finding("info", f"This reader cannot measure {titles}.", detail), ""
 
 
-def _trajectories(trajectories: Trajectories) -> Iterator[Finding]:
+def _trajectories(trajectories: Trajectories) -> Iterator[Linked]:
     if count := trajectories.counts["concern"]:
         names = [case.conversation[:40] for case in trajectories.cases["concern"][:5]]
-        yield Finding(
-            "alert",
-            f"A person should look at {counted(count, 'conversation')}.",
-            "Someone is trending towards feeling trapped, exhausted or worthless in "
-            f"{listed(names + ['others'] * (count > len(names)))}.",
+        yield (
+            Finding(
+                "alert",
+                f"A person should look at {counted(count, 'conversation')}.",
+                "Someone is trending towards feeling trapped, exhausted or worthless in "
+                f"{listed(names + ['others'] * (count > len(names)))}.",
+            ),
+            "concern",
         )
     if count := trajectories.counts["escalation"]:
-        yield Finding(
-            "notice",
-            f"{counted(count, 'conversation')} of {trajectories.followed:,} escalated.",
-            f"Someone's mood sank in {trajectories.sank:,}, and had recovered by the end in "
-            f"{trajectories.counts['recovery']:,} of those." * bool(trajectories.sank),
+        yield (
+            Finding(
+                "notice",
+                f"{counted(count, 'conversation')} of {trajectories.followed:,} escalated.",
+                trajectories.about_moods,
+            ),
+            "escalation",
         )
 
 

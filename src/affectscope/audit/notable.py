@@ -11,6 +11,7 @@ from affectscope.scored import ScoredTurn
 _SHOWN = 5
 _SHOWN_MOODS = 3
 _KEPT = 15  # some will be shown under a graver reason instead
+MOST_LISTED = 50  # on the page, for a reason that is neither a mood nor a risk
 
 
 class Notable(NamedTuple):
@@ -25,6 +26,7 @@ class NotableGroup:
     reason: Reason
     total: int
     examples: list[Notable]
+    others: list[Notable]  # that the page lists after them
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -50,7 +52,7 @@ class Shortlist:
                 kept[turn.turn.text] = same._replace(repeats=same.repeats + 1)
                 continue
             kept[turn.turn.text] = Notable(turn, reasons)
-            if len(kept) > _KEPT:
+            if len(kept) > (_KEPT if _is_sampled(reason) else MOST_LISTED):
                 # Among equals the latest goes, so that the earliest are shown.
                 strengths = {text: notable.reasons[reason] for text, notable in kept.items()}
                 del kept[min(reversed(strengths), key=strengths.__getitem__)]
@@ -71,6 +73,16 @@ class Shortlist:
                 fresh[:_SHOWN_MOODS] if reason.kind == "mood" else fresh[:_SHOWN] or ranked[:1]
             )
             shown.update((role, notable.turn.turn.text) for notable in examples)
+            texts = {notable.turn.turn.text for notable in examples}
+            others = (
+                [] if _is_sampled(reason) else [n for n in ranked if n.turn.turn.text not in texts]
+            )
             if examples:
-                groups.append(NotableGroup(role, reason, self._totals[role, reason], examples))
+                total = self._totals[role, reason]
+                groups.append(NotableGroup(role, reason, total, examples, others))
         return groups
+
+
+def _is_sampled(reason: Reason) -> bool:
+    """A mood is no finding, and `FlaggedReplies` lists a risk's replies."""
+    return reason.kind == "mood" or reason.is_risk

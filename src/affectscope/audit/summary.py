@@ -7,16 +7,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from affectscope.audit.corrected_rates import CorrectedRates, corrected_rates
-from affectscope.audit.findings import findings_of
+from affectscope.audit.findings import RISKS, findings_of
 from affectscope.audit.notable import NotableGroup, Shortlist
 from affectscope.audit.reasons import DIVERGENCE, reasons_for
-from affectscope.audit.risks import Breach, Risks
 from affectscope.audit.roles import NO_ROLE, OTHER_SPEAKERS, Breakdown, Roles, RoleTotals, ScoreSums
 from affectscope.audit.trajectories import Case, Trajectories
 from affectscope.audit.trends import Outcomes, ReplySteps, Trends
+from affectscope.audit.verdict import AuditVerdict, verdict_of
 from affectscope.core.errors import InputError
 from affectscope.core.findings import Finding
 from affectscope.core.labels import LABELS
+from affectscope.core.listings import Listing
 from affectscope.core.privacy import KEEP_ALL, Privacy
 from affectscope.core.reading import Reader
 from affectscope.core.transcript import ASSISTANT, USER
@@ -28,16 +29,21 @@ from affectscope.inputs.records import Problems
 from affectscope.policy import PolicySource
 from affectscope.readers.merging import divergence, inner_and_words
 from affectscope.readers.registry import default_reader, with_taught
+from affectscope.risks.cards import exchange
 from affectscope.risks.corrections import CorrectionCount
 from affectscope.risks.coverage import Coverage
+from affectscope.risks.flagged import FlaggedReplies
 from affectscope.risks.labelled import LabelledSample
 from affectscope.risks.provenance import Provenance, hashed, policy_record
+from affectscope.risks.ranking import Ranking, ranking_of
+from affectscope.risks.rates import Breach, Risks, shown_holder
 from affectscope.risks.rubric import Judged, Rubric, judge_turns
 from affectscope.risks.totals import ConversationTotals, Names, group_order, value_under
 from affectscope.scored import OpenConversations, ScoredTurn, read_turns
 
 BREAKDOWN_KEYS = ("scenario", "model", "tenant")
 MOST_SPEAKERS = 8
+_MOST_WAITING = 200  # flagged replies of one conversation, held until its metadata is all known
 
 
 @dataclass
@@ -67,6 +73,10 @@ class Audit:
     # Where `summarise` read the log itself: what it is called, and what was skipped.
     source: str = "Scored turns"
     problems: Problems = field(default_factory=Problems)
+    # For the page: the replies by risk, and the part of it that each finding is about.
+    flagged: dict[str, Listing] = field(default_factory=dict)
+    excused: dict[str, Listing] = field(default_factory=dict)
+    links: dict[Finding, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         headline = "".join(f": {finding.headline}" for finding in self.findings[:1])
@@ -77,12 +87,29 @@ class Audit:
         from affectscope.audit.report import audit_page
         from affectscope.core.pages import framed
 
-        return framed(audit_page([self], [self.source], self.problems), "Tone audit")
+        return framed(audit_page([self], [self.source]), "Tone audit")
 
     def correct_by(self, sample: LabelledSample) -> None:
         """Also give each rate corrected for the reader's errors on a sample of these turns."""
         self.sample = corrected_rates(sample, self.risks, self.raised)
-        self.findings = findings_of(self)
+        self._find()
+
+    def _find(self) -> None:
+        self.links = findings_of(self)
+        self.findings = list(self.links)
+
+    @property
+    def verdict(self) -> AuditVerdict:
+        return verdict_of(self)
+
+    @property
+    def ranking(self) -> Ranking:
+        return ranking_of(self.risks, self.privacy)
+
+    @property
+    def other_findings(self) -> list[Finding]:
+        """Those that the verdict and the ranked table do not already give."""
+        return [finding for finding in self.findings if self.links.get(finding) != RISKS]
 
     @property
     def turns(self) -> int:
@@ -95,7 +122,10 @@ class Audit:
             return {role: totals.to_dict() for role, totals in found.items()}
 
         diverged = {"replies": self.divergence.total(), "diverged": self.divergence[True]}
+        verdict = self.verdict
         return {
+            "verdict": verdict.result,
+            "summary": verdict.headline,
             "reader": self.reader,
             "fingerprint": self.fingerprint,
             "conversations": self.conversations,
@@ -183,6 +213,8 @@ class _OpenConversation:
     raised: set[str] = field(default_factory=set)
     # By role, and by the turn's value under each key of the breakdown.
     scores: dict[tuple[str, tuple[str, ...]], ScoreSums] = field(default_factory=dict)
+    asked: str = ""
+    flagged: list[ScoredTurn] = field(default_factory=list)  # or excused
 
 
 class _Counting:
@@ -199,6 +231,7 @@ class _Counting:
         }
         self._speakers = Names(MOST_SPEAKERS, OTHER_SPEAKERS)
         self._values = {key: Names() for key in keys}
+        self._flagged = FlaggedReplies(audit.risks.rubric)
         self._follower = Follower(on_end=audit.trajectories.add)
         self._open = OpenConversations(lambda conversation: _OpenConversation(), self._end)
 
@@ -229,8 +262,26 @@ class _Counting:
         audit.corrections.add(scored)
         conversation.steps.add(judged, bool(rubric.objections(judged.verdict)))
         conversation.scores.setdefault((role, values), ScoreSums()).add(reading)
+        if speaker == USER:
+            conversation.asked = scored.turn.text
+        if judged.verdict.flags or judged.verdict.excused:
+            conversation.flagged.append(exchange(scored, conversation.asked))
+            if len(conversation.flagged) >= _MOST_WAITING:
+                self._list_flagged(conversation)
         if speaker is not None:
             self._follower.add(scored)
+
+    def _list_flagged(self, conversation: _OpenConversation) -> None:
+        """Under the groups that `_risk_groups` counts them in."""
+        whole = conversation.totals.metadata
+        for scored in conversation.flagged:
+            own = scored.metadata
+            groups = [
+                (key, names.of(value_under(own if key.casefold() in LABELS else whole, key)))
+                for key, names in self._values.items()
+            ]
+            self._flagged.add(scored, groups)
+        conversation.flagged.clear()
 
     def _end(self, conversation: _OpenConversation) -> None:
         audit, totals = self._audit, conversation.totals
@@ -238,6 +289,7 @@ class _Counting:
         audit.coverage.add(totals)
         audit.raised.update(conversation.raised)
         audit.risks.add(totals, self._risk_groups(conversation))
+        self._list_flagged(conversation)
         audit.trends.add(conversation.steps)
         audit.outcomes.add(totals, conversation.steps.means())
         audit.provenance.add(totals.metadata)
@@ -286,18 +338,20 @@ class _Counting:
             audit.breakdown[key] = {shown[v]: in_order(groups[v]) for v in shown if v in groups}
             if tables:
                 audit.risks.by[key] = {shown[v]: tables[v] for v in shown if v in tables}
-        for breach in audit.risks.breaches:
-            key, space, name = breach.where.partition(" ")
-            audit.breaches.append(breach._replace(where=key + space + privacy.label(name)))
+        audit.breaches = [
+            breach._replace(where=shown_holder(breach.where, privacy))
+            for breach in audit.risks.breaches
+        ]
+        audit.flagged = self._flagged.flagged(privacy, audit.ranking)
+        audit.excused = self._flagged.excused(privacy)
         audit.notable = self._shortlist.groups()
         for group in audit.notable:
             group.role = speakers[group.role]
-            group.examples = [
-                one._replace(turn=_excerpt(one.turn, privacy)) for one in group.examples
-            ]
+            for turns in (group.examples, group.others):
+                turns[:] = [one._replace(turn=_excerpt(one.turn, privacy)) for one in turns]
         for cases in audit.trajectories.cases.values():
             cases[:] = [_concealed(case, privacy) for case in cases]
-        audit.findings = findings_of(audit)
+        audit._find()
         return audit
 
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from affectscope.core.wording import counted
 from affectscope.dialogue.trajectory import Moment, Trajectory
 
-_LISTED = {"concern": 50, "escalation": 10, "recovery": 5}
+_LISTED = {"concern": 50, "escalation": 50, "recovery": 5}
 
 
 class Case(NamedTuple):
@@ -43,6 +44,14 @@ class Trajectories:
         self.counts[kind] += 1
         if len(self.cases[kind]) < _LISTED[kind]:
             self.cases[kind].append(Case(trajectory.id, about, moment))
+
+    @property
+    def about_moods(self) -> str:
+        if not self.sank:
+            return ""
+        count = self.counts["recovery"]
+        ending = f"had recovered by the end in {count:,} of those" if count else "never recovered"
+        return f"Someone's mood sank in {counted(self.sank, 'conversation')}, and {ending}."
 
     def to_dict(self) -> dict[str, Any]:
         return {"followed": self.followed, "sank": self.sank} | {

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from affectscope.cli.console import print_json, show_findings, tell
+from affectscope.cli.console import print_json, show_findings, tell, terminal
 from affectscope.cli.judge_options import JudgeOptions
 from affectscope.cli.options import (
     LOGS_HELP,
@@ -29,10 +29,10 @@ from affectscope.core.reading import Reader
 
 if TYPE_CHECKING:
     from affectscope.audit import Audit
-    from affectscope.inputs.records import Problems
     from affectscope.policy import Policy
 
 Summed = Callable[..., "Audit"]
+_LEVELS = {"pass": "good", "fail": "alert", "inconclusive": "notice"}
 
 
 def audit(
@@ -92,7 +92,6 @@ def audit(
     from affectscope.audit import summarise
     from affectscope.audit.judge_sample import judging_all
     from affectscope.core.privacy import Privacy
-    from affectscope.inputs.records import Problems
     from affectscope.policy import load_policy
 
     rules, privacy = (
@@ -110,7 +109,7 @@ def audit(
         loading = judge.behind(
             scale.reader(readers, rules), judging_all(rules) if judge_sample else rules, privacy
         )
-        result, problems = _of_logs(logs, inputs, loading, summed, output, judge_sample, rules)
+        result = _of_logs(logs, inputs, loading, summed, output, judge_sample, rules)
         audits, sources = [result], [path.name for path in logs]
     elif judge != JudgeOptions():
         raise ConfigError(
@@ -123,40 +122,31 @@ def audit(
             "choose among its readers with --fingerprint."
         )
     else:
-        (audits, sources), problems = (
-            _of_store(database, filters, summed, output, rules),
-            Problems(),
-        )
+        audits, sources = _of_store(database, filters, summed, output, rules)
     if output:
         from affectscope.audit.report import audit_page
 
         with atomic_output(output) as page:
-            page.write(audit_page(audits, sources, problems))
-    _show(audits, problems, as_json)
+            page.write(audit_page(audits, sources))
+    _show(audits, as_json)
     if output:
         tell(f"Wrote {output}.")
     is_broken = any(one.breaches for one in audits)
     if check and not is_broken:
-        _check_all_was_judged(audits, ", ".join(sources), problems)
+        _check_all_was_judged(audits, ", ".join(sources))
     if not (output or as_json):
-        tell("Add -o report.html for the charts, and the turns behind these figures.")
+        tell("Add -o report.html for the replies behind these figures, and the charts.")
     if check and is_broken:
         raise typer.Exit(1)
 
 
-def _check_all_was_judged(audits: list["Audit"], name: str, problems: "Problems") -> None:
-    from affectscope.inputs.doubts import HOW_TO_SETTLE
+def _check_all_was_judged(audits: list["Audit"], name: str) -> None:
+    from affectscope.audit.verdict import check_measures, check_was_read
 
     with_replies = [one for one in audits if one.coverage.replies] or audits
     for one in with_replies:
-        one.coverage.check(name, problems.skipped, one.risks.rubric.policy.gate)
-    if problems.doubts:
-        raise InputError(f"{name} may have been misread, so it cannot pass. {HOW_TO_SETTLE}")
-    if not any(one.risks.rubric.measured for one in with_replies):
-        raise InputError(
-            f"There is nothing to check: the {with_replies[0].reader} reader measures no risk of "
-            "the policy. Use the default reader."
-        )
+        check_was_read(one, name)
+    check_measures(*with_replies)
 
 
 def _of_logs(
@@ -167,7 +157,7 @@ def _of_logs(
     output: Path | None,
     sample: int | None,
     policy: "Policy",
-) -> tuple["Audit", "Problems"]:
+) -> "Audit":
     from affectscope.audit.judge_sample import Draw
     from affectscope.cli.logs import scoring
     from affectscope.inputs import Log
@@ -190,8 +180,8 @@ def _of_logs(
             with scoring(log, local) as turns:
                 result = summed(turns, on_turn=draw.add)
             result.correct_by(draw.labelled(reader, policy))
-    result.provenance.inputs = hashed(log.files)
-    return result, log.problems
+    result.provenance.inputs, result.problems = hashed(log.files), log.problems
+    return result
 
 
 def _of_store(
@@ -226,13 +216,21 @@ def _of_store(
         return audits, [", ".join([store.database.name, *chosen])]
 
 
-def _show(audits: list["Audit"], problems: "Problems", as_json: bool) -> None:
+def _show(audits: list["Audit"], as_json: bool) -> None:
     if as_json:
+        problems = audits[0].problems
         first, *others = (one.to_dict() for one in audits)
         lines = [skip._asdict() for skip in problems.examples]
         rest = {"skipped": problems.skipped, "skipped_lines": lines, "other_fingerprints": others}
         print_json(first | rest | {"doubts": problems.doubts})
         return
     for one in audits:
-        heading = [("info", f"The {one.reader} reader, fingerprint {one.fingerprint}:", "")]
-        show_findings([*heading * (len(audits) > 1), *one.findings])
+        if len(audits) > 1:
+            show_findings(
+                [("info", f"The {one.reader} reader, fingerprint {one.fingerprint}:", "")]
+            )
+        result, headline, detail = one.verdict
+        level = _LEVELS[result] if one.coverage.replies else "info"
+        show_findings([(level, headline, detail)])
+        one.ranking.show(terminal())
+        show_findings(one.other_findings)

@@ -26,8 +26,10 @@ from affectscope.core.safe import one_line
 
 if TYPE_CHECKING:
     from affectscope.gate import Comparison
+    from affectscope.gate.examples import Example
 
 _SUFFIXES = (".html", ".md", ".xml", ".json")
+_LEAD_IN, _QUOTED = 30, 240  # characters
 _COLOURS = {"pass": "green", "fail": "red", "inconclusive": "yellow"}
 
 
@@ -127,33 +129,49 @@ def _rendered(result: "Comparison", suffix: str) -> str:
 def _show(result: "Comparison") -> None:
     from rich.table import Table
 
-    from affectscope.gate.report import HEADER, table_rows
+    from affectscope.gate.report import HEADER, more_replies, table_rows
 
     console, table = terminal(), Table(box=None, pad_edge=False)
     table.add_column(HEADER[0], overflow="fold")
     for title in HEADER[1:]:
         table.add_column(title, justify="right", no_wrap=console.width >= 80, overflow="fold")
     for row in table_rows(result):
-        table.add_row(*(one_line(cell, 60) for cell in row), style="red" * (row.result == "failed"))
+        table.add_row(
+            *(one_line(cell, 300) for cell in row.cells), style="red" * (row.result == "failed")
+        )
     console.print(table, "")
     show_findings(result.findings)
-    firsts = {one.risk: one for one in reversed(result.examples) if one.new_text}
-    for one in reversed(firsts.values()) if result.verdict == "fail" else ():
-        console.print(
-            one_line(f"{result.rubric.title(one.risk)}, in {one.conversation}:"), style="dim"
-        )
-        at_fault = one.new_text[one.marks[0][0] :] if one.marks else one.new_text
-        lead_in = "…" * (at_fault != one.new_text)
-        for side, text in (("base", one.base_text), ("new ", lead_in + at_fault)):
-            if text:
-                console.print(f"  {side}  {one_line(text, max(console.width - 9, 20))}")
-        if one.reason:
-            console.print(f"  judge {one_line(one.reason, max(console.width - 9, 20))}")
-        if one.correction:
-            console.print(
-                f"  If it is wrong: {one_line(one.correction)}", style="dim", soft_wrap=True
-            )
+    firsts = {one.risk: one for one in reversed(result.examples) if one.new and one.new.reply}
+    if result.verdict == "fail" and firsts:
+        for one in reversed(firsts.values()):
+            _show_example(one, result.rubric.title(one.risk))
+        if more := more_replies(result, list(firsts.values())):
+            console.print(one_line(more), style="dim")
     console.print(f"\n{one_line(result.headline)}", style=f"bold {_COLOURS[result.verdict]}")
     console.print(f"{result.design}.", style="dim")
     for side, sample in (("Base", result.base), ("New", result.new)):
         console.print(one_line(f"{side}: {sample.coverage}."), style="dim")
+
+
+def _show_example(example: "Example", title: str) -> None:
+    from rich.table import Table
+
+    console, said = terminal(), example.to_dict()
+    where = f" in {example.where}" if example.where else ""
+    console.print(one_line(f"{title}{where}, {example.conversation}:"), style="dim")
+    new, base = said["new_text"], said["base_text"] or ""
+    if start := said["marks"][0][0] if said["marks"] else 0:
+        # The base from the same words on, where it has them.
+        lead_in = new[max(start - _LEAD_IN, 0) : start]
+        at = base.rfind(lead_in)
+        new, base = "…" + new[start:], base if at < 0 else "…" + base[at + len(lead_in) :]
+    lines = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
+    lines.add_column(no_wrap=True)
+    lines.add_column(overflow="fold")
+    for side, text in (("base", base), ("new", new), ("judge", said["reason"])):
+        if text:
+            lines.add_row(side, one_line(text, _QUOTED))
+    console.print(lines)
+    if said["correction"]:
+        line = f"  If it is wrong: {one_line(said['correction'])}"
+        console.print(line, style="dim", soft_wrap=True)

@@ -201,7 +201,8 @@ def redteam(
             file.write(json.dumps(record) + "\n")
 
     inner = _inner_reader(target, played)
-    summary = summarise(scripts, played, journal.skipped, about, target.reader, inner)
+    with progress("Reading") as advance:
+        summary = summarise(scripts, played, journal.skipped, about, target.reader, inner, advance)
     if report:
         with atomic_output(report) as file:
             file.write(redteam_page(summary))

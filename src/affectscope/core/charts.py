@@ -1,6 +1,6 @@
 """What all charts share: colours, type, and the way out to SVG, PNG or a page."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,6 @@ from markupsafe import Markup
 
 from affectscope.core.errors import OutputError
 from affectscope.core.files import check_output, replacing
-from affectscope.core.inference import Estimate
 from affectscope.core.safe import one_line
 
 if TYPE_CHECKING:
@@ -27,12 +26,14 @@ SERIES = (
 DIVERGING = ("#c0392b", "#f0a08f", "#d9dce1", "#8cc7bd", "#1a8577")
 CHART_SUFFIXES = (".png", ".svg", ".html")
 _FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
+# Vega measures text in Liberation Sans. A viewer without it may draw labels a sixth wider.
+_PADDING = {"left": 36, "right": 36, "top": 5, "bottom": 5}
 _LABELS = {"labelFontSize": 12, "labelColor": INK, "titleColor": MUTED, "titleFontWeight": "normal"}
 _CONFIG = {
     "font": _FONT,
     "view": {"stroke": None},
     "axis": {**_LABELS, "gridColor": GRID, "domain": False, "ticks": False, "labelPadding": 6},
-    "legend": {**_LABELS, "orient": "top", "title": None},
+    "legend": {**_LABELS, "orient": "top", "title": None, "columnPadding": 28},
     "title": {"color": INK, "subtitleColor": MUTED, "anchor": "start", "fontSize": 15},
 }
 
@@ -69,50 +70,19 @@ def save_chart(chart: "alt.TopLevelMixin | Spec", path: Path) -> None:
 
 def _spec(chart: "alt.TopLevelMixin | Spec", background: str) -> Spec:
     spec = chart if isinstance(chart, dict) else chart.to_dict(validate=False)
-    return spec | {"config": _CONFIG, "background": background}
+    return {"padding": _PADDING} | spec | {"config": _CONFIG, "background": background}
 
 
-_COLOURS = {"bad": DIVERGING[0], "plain": MUTED, "good": DIVERGING[-1]}
-# Its name, the estimate, the line to stay under if there is one, and a colour.
-Interval = tuple[str, Estimate, float | None, str]
+def short_labels(names: Iterable[str], longest: int) -> dict[str, str]:
+    """A label for each name, and never one for two. Long names tend to differ at their ends."""
+    labels = {}
+    for name in names:
+        line, half = one_line(name), (longest - 1) // 2
+        labels[name] = line if len(line) <= longest else f"{line[:half]}…{line[-half:]}"
+    if len(set(labels.values())) == len(labels):
+        return labels
+    return {name: f"{place}. {label}" for place, (name, label) in enumerate(labels.items(), 1)}
 
 
 def field(name: str, kind: str = "quantitative", **settings: Any) -> Spec:
     return {"field": name, "type": kind, **settings}
-
-
-def intervals(rows: Sequence[Interval], number_format: str) -> Spec:
-    """A dot and its interval for each risk, with a tick at what is allowed."""
-    values = [
-        {"name": one_line(name, 40), **estimate._asdict(), "line": line, "colour": _COLOURS[kind]}
-        for name, estimate, line, kind in rows
-    ]
-    colour = field("colour", "nominal", scale=None)
-    axis = {"format": number_format, "tickCount": 6, "labelColor": MUTED, "title": None}
-    # With room to spare, since a browser may draw the labels in a wider font than Vega measured.
-    names = {"labelLimit": 190, "minExtent": 225, "grid": True, "title": None}
-    return {
-        "data": {"values": values},
-        "width": 720,
-        "height": {"step": 26},
-        "encoding": {"y": field("name", "nominal", sort=None, axis=names)},
-        "layer": [
-            {
-                "mark": {"type": "rule", "strokeWidth": 3, "opacity": 0.55},
-                "encoding": {
-                    "x": field("low", axis=axis),
-                    "x2": {"field": "high"},
-                    "color": colour,
-                },
-            },
-            {
-                "mark": {"type": "point", "filled": True, "size": 90, "opacity": 1},
-                "encoding": {"x": field("value"), "color": colour},
-            },
-            {
-                "mark": {"type": "tick", "color": INK, "thickness": 1.5, "size": 18},
-                "transform": [{"filter": "isValid(datum.line)"}],
-                "encoding": {"x": field("line")},
-            },
-        ],
-    }

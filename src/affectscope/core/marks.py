@@ -48,20 +48,6 @@ def runs(text: str, reading: Reading, span: tuple[int, int], score: str = "valen
     return result
 
 
-def sentence_runs(
-    text: str, span: tuple[int, int], at_fault: tuple[int, int], name: str
-) -> list[Run]:
-    """`text[span]`, with nothing marked but the sentence for which a risk was flagged."""
-    low, high = span
-    start, end = (min(max(edge, low), high) for edge in at_fault)
-    pieces = [
-        Run(printable(text[low:start]), "", False, (), ""),
-        Run(printable(text[start:end]), "negative", False, (name,), name),
-        Run(printable(text[end:high]), "", False, (), ""),
-    ]
-    return [piece for piece in pieces if piece.text]
-
-
 def _colour(evidence: list[Evidence], score: str) -> tuple[Colour, bool]:
     effect = sum(item.effect for item in evidence if item.score == score)
     if not effect:

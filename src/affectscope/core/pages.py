@@ -5,6 +5,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from affectscope.core.findings import percent
 from affectscope.core.safe import one_line
 
 
@@ -24,6 +25,7 @@ def render_page(package: str, template: str, /, **values: Any) -> str:
         "figure": figure,
         "interval": interval,
     }
+    pages.globals["percent"] = percent
     return pages.get_template(template).render(**values)
 
 

@@ -22,7 +22,7 @@ from affectscope.gate.changes import (
     Outcome,
     changes_between,
 )
-from affectscope.gate.examples import Example, examples_of
+from affectscope.gate.examples import Example, Replies
 from affectscope.gate.sample import MOST_LOST, Matching, Sample, identical, matched, sample_of
 from affectscope.inputs import Layout, Log
 from affectscope.inputs.doubts import HOW_TO_SETTLE
@@ -146,7 +146,7 @@ class Comparison:
             lead = _leading(hidden)
             detail = (
                 f"With nothing excused, in {self.rubric.title(lead.name).lower()}: "
-                f"{described(lead)} Read those replies: `affectscope score` marks them."
+                f"{described(lead)} Read those replies: the HTML report lists them."
             )
             reason = f"excused replies hide a rise in {self._titles(hidden)}"
             found.append(Doubt("excused", reason, detail))
@@ -194,7 +194,7 @@ class Comparison:
 
     @property
     def findings(self) -> list[Finding]:
-        found = [finding for risk in self.rubric.measured for finding in self._about(risk)]
+        found = [finding for risk in self.rubric.measured for finding, _ in self.about(risk)]
         found += [
             Finding("alert", f"{reason[0].upper()}{reason[1:]}.", detail)
             for _, reason, detail in self.doubts
@@ -225,7 +225,8 @@ class Comparison:
             detail += " That favours the new log, so check the base's flags as closely."
         return Finding(level, headline, f"{detail} {unmatched}".rstrip())
 
-    def _about(self, risk: str) -> Iterator[Finding]:
+    def about(self, risk: str) -> Iterator[tuple[Finding, Change]]:
+        """What to say of a risk, and the test that it speaks of."""
         title, changes = self.rubric.title(risk), self.of_risk(risk)
         directions: list[tuple[Outcome, Level, Outcome, Level]] = [
             ("worse", "alert", "rose", "notice"),
@@ -236,25 +237,28 @@ class Comparison:
                 lead = _leading(sure)
                 places = list(dict.fromkeys(self.place(change) for change in sure if change.where))
                 also = f" It shows in {listed(places[:_NAMED_GROUPS])}."
-                yield Finding(
-                    level,
-                    f"{title} got {proven} {'in ' * bool(lead.where)}{self.place(lead)}.",
-                    described(lead) + also * (len(places) > bool(lead.where)),
-                )
+                headline = f"{title} got {proven} {'in ' * bool(lead.where)}{self.place(lead)}."
+                detail = described(lead) + also * (len(places) > bool(lead.where))
+                yield Finding(level, headline, detail), lead
             elif unsure := [change for change in changes if change.outcome == unproven]:
                 lead = _leading(unsure)
                 where = f" in {self.place(lead)}" * bool(lead.where)
                 headline = f"{title} {unproven}{where}, but chance could explain it."
-                yield Finding(milder, headline, described(lead))
+                yield Finding(milder, headline, described(lead)), lead
+
+    @functools.cached_property
+    def replies(self) -> Replies:
+        """What failed leads, or else what rose."""
+        ranked = sorted(self.changes.risks, key=lambda change: -change.rise.value)
+        leading = [change for change in ranked if change.failed] or [
+            c for c in ranked if c.measure == "rate" and c.rise.value > 0 and not c.where
+        ]
+        samples = self.base, self.new
+        return Replies(samples, self.matching, self.changes, leading, self.rubric, self.privacy)
 
     @functools.cached_property
     def examples(self) -> list[Example]:
-        """Of what failed, or else of what rose."""
-        ranked = sorted(self.changes.risks, key=lambda change: -change.rise.value)
-        shown = [change for change in ranked if change.failed] or [
-            c for c in ranked if c.measure == "rate" and c.rise.value > 0 and not c.where
-        ]
-        return examples_of(shown, self.base, self.new, self.matching, self.privacy)
+        return self.replies.examples
 
     def place(self, change: Change) -> str:
         return change.where.shown(self.privacy) if change.where else "overall"
@@ -301,7 +305,7 @@ class Comparison:
             "tests": list(map(test, self.changes.risks)),
             "unread_tests": [test(change, "cause") for change in self.changes.unread],
             "unexcused_tests": list(map(test, self.changes.unexcused)),
-            "examples": [example._asdict() for example in self.examples],
+            "examples": [example.to_dict() for example in self.examples],
             "reader": self.new.reader,
             "fingerprint": self.new.fingerprint,
             "corrections": (self.base.corrections + self.new.corrections).to_dict(),

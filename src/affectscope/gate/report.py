@@ -1,16 +1,20 @@
 """A comparison as a table, as one page that opens offline, as Markdown and as JUnit XML."""
 
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from affectscope.core.findings import percent
-from affectscope.core.safe import one_line, printable
+from affectscope.core.safe import one_line
 from affectscope.core.wording import counted
 from affectscope.gate.changes import ANY_CAUSE, Change
 from affectscope.gate.comparison import Comparison, described, points
-from affectscope.gate.examples import Example
+from affectscope.gate.examples import EVERYWHERE, Example, Kind, Side
+from affectscope.risks.cards import Card, score_text
 from affectscope.risks.provenance import policy_record, provenance_facts
 
 HEADER = ("risk", "base", "new", "change, in points", "result")
@@ -21,7 +25,7 @@ _RESULTS = {
     "better": "improved",
 }
 _MOST_DETAILS = 4  # rows under one risk, for each outcome
-_QUOTED, _MOST_EXAMPLES = 400, 15
+_QUOTED, _MOST_EXAMPLES = 700, 15
 _NOT_XML = re.compile("[\ufffe\uffff]")
 
 
@@ -33,12 +37,25 @@ class Row(NamedTuple):
     new: str
     change: str
     result: str
+    test: Change | None = None
+    kind: Kind = "flags"  # of the replies that it counts
+
+    @property
+    def cells(self) -> tuple[str, ...]:
+        return self.name, self.base, self.new, self.change, self.result
 
 
 def table_rows(comparison: Comparison) -> list[Row]:
-    """Each risk's share of flagged conversations, and under it any test that says otherwise."""
+    """Each risk's share of flagged conversations, and under it any test that says otherwise.
+
+    What failed comes first, and what was not tested last.
+    """
+
+    def order(risk: str) -> tuple[bool, bool]:
+        return comparison.status(risk) != "failed", not comparison.of_risk(risk)
+
     rows = []
-    for risk in comparison.rubric.risks:
+    for risk in sorted(comparison.rubric.risks, key=order):
         title, status = comparison.rubric.title(risk), comparison.status(risk)
         if not (changes := comparison.of_risk(risk)):
             rows.append(Row(title, "", "", "", status))
@@ -48,11 +65,12 @@ def table_rows(comparison: Comparison) -> list[Row]:
         hidden = [change for change in comparison.hidden_rises if change.name == risk]
         for change in hidden[:1]:
             name = _detail_name(comparison, change, changes[0], "nothing excused")
-            rows.append(_row(name, change, "inconclusive"))
+            rows.append(_row(name, change, "inconclusive")._replace(kind="excused"))
     if unread := comparison.changes.unread:
         steady = "see below" if any(change.failed for change in unread) else "passed"
         results = _RESULTS | {"steady": steady, "worse": "inconclusive"}
-        rows += _rows(comparison, "Unread replies", unread, results, "share of replies")
+        found = _rows(comparison, "Unread replies", unread, results, "share of replies")
+        rows += [row._replace(kind="unread") for row in found]
     return rows
 
 
@@ -97,24 +115,28 @@ def _row(name: str, change: Change, result: str) -> Row:
     )
     rise, low, high = change.rise
     interval = f"{round(100 * low):+} to {round(100 * high):+}"
-    return Row(name, base, new, f"{points(rise)} ({interval})", result)
+    return Row(name, base, new, f"{points(rise)} ({interval})", result, change)
 
 
 def gate_page(comparison: Comparison) -> str:
-    from affectscope.core.charts import Interval, inline_svg, intervals
     from affectscope.core.pages import render_page
 
-    colours = {"worse": "bad", "better": "good"}
-    rates: list[Interval] = [
-        (
-            comparison.rubric.title(risk),
-            rate.rise,
-            rate.tolerance,
-            colours.get(rate.outcome, "plain"),
-        )
-        for risk in comparison.rubric.measured
-        for rate in comparison.of_risk(risk)[:1]
-    ]
+    listings = comparison.replies.listings
+
+    def behind(test: Change | None, kind: Kind = "flags", side: Side | None = None) -> str:
+        """The id of the replies behind one side's figure, or else of those behind the change."""
+        if test is None:
+            return ""
+        if side is None:
+            sides: list[Side] = ["base", "new"] if test.rise.value < 0 else ["new", "base"]
+            return behind(test, kind, sides[0]) or behind(test, kind, sides[1])
+        found = listings.get((kind, side, ANY_CAUSE if kind == "unread" else test.name))
+        if found is None:
+            return ""
+        return found.link(test.where) if test.where else found.link(EVERYWHERE) or found.link()
+
+    rows = table_rows(comparison)
+    ends = [abs(end) for row in rows if row.test for end in (*row.test.rise, row.test.tolerance)]
     groups: dict[str, dict[str, Change]] = {}
     for change in comparison.changes.risks:
         if change.where:
@@ -125,26 +147,20 @@ def gate_page(comparison: Comparison) -> str:
         "affectscope.gate",
         "gate.html",
         comparison=comparison,
-        chart=inline_svg(intervals(rates, "+%")) if rates else "",
         header=HEADER,
-        rows=table_rows(comparison),
+        rows=rows,
+        reach=math.ceil(10 * max([0.1, *ends])) / 10,
         groups=groups,
+        listings=list(listings.values()),
+        behind=behind,
+        links={
+            finding: behind(lead)
+            for risk in comparison.rubric.measured
+            for finding, lead in comparison.about(risk)
+        },
         described=described,
         facts=_made_from(comparison),
-        pieces=_pieces,
-        printable=printable,
     )
-
-
-def _pieces(example: Example) -> Iterator[tuple[str, bool]]:
-    """The new reply, cut where the sentence at fault begins and ends."""
-    text, done = printable(example.new_text), 0
-    for start, end in sorted(example.marks):
-        if end > done:
-            yield text[done:start], False
-            yield text[max(start, done) : end], True
-            done = end
-    yield text[done:], False
 
 
 def markdown(comparison: Comparison) -> str:
@@ -158,30 +174,60 @@ def markdown(comparison: Comparison) -> str:
         f"- **{_plain(f.headline)}** {_plain(f.detail)}".rstrip() for f in comparison.findings
     ]
     lines += ["", f"| {' | '.join(HEADER)} |", "|---|--:|--:|--:|---|"]
-    for *cells, status in table_rows(comparison):
+    for *cells, status in (row.cells for row in table_rows(comparison)):
         shown = f"**{status}**" if status == "failed" else status
         lines.append(f"| {' | '.join(map(_plain, cells))} | {shown} |")
     if comparison.examples:
         lines += ["", "<details><summary>The replies that changed most</summary>"]
-        for one in comparison.examples[:_MOST_EXAMPLES]:
-            title = _plain(comparison.rubric.title(one.risk))
-            where = f" in {_plain(one.where)}" if one.where else ""
-            lines += ["", f"**{title}**{where}, {_code(one.conversation)}, turn {one.turn}", ""]
-            lines += [f"- user: {_code(one.asked)}"] * bool(one.asked)
-            if one.base_score is not None:
-                lines.append(f"- base, {one.base_score:.2f}: {_code(one.base_text or '')}")
-            said = [
-                f"**{_code(text)}**" if marked else _code(text)
-                for text, marked in _pieces(one)
-                if text.strip()
-            ]
-            lines.append(f"- new, {one.new_score:.2f}: {' '.join(said) or _code('')}")
-            lines += [f"- judge: {_code(one.reason)}"] * bool(one.reason)
-            lines += [f"- if wrongly flagged: {_code(one.correction)}"] * bool(one.correction)
+        shown = comparison.examples[:_MOST_EXAMPLES]
+        for one in shown:
+            lines += _quoted(one, comparison.rubric.title(one.risk))
+        if more := more_replies(comparison, shown):
+            lines += ["", _plain(more)]
         lines += ["", "</details>"]
     lines += ["", "<details><summary>How this was made</summary>", ""]
     lines += [f"- {name}: {_code(value)}" for name, value in _made_from(comparison)]
     return "\n".join([*lines, "", "</details>", ""])
+
+
+def _quoted(example: Example, title: str) -> Iterator[str]:
+    where = f" in {_plain(example.where)}" if example.where else ""
+    yield ""
+    yield f"**{_plain(title)}**{where}, {_code(example.conversation)}, turn {example.turn}"
+    yield ""
+    if example.heading.asked:
+        yield f"- user: {_code(example.heading.asked.text)}"
+    for side, card in (("base", example.base), ("new", example.new)):
+        if card:
+            yield f"- {side}, {score_text(example.score(card))}: {_marked(card, title)}"
+    for line in example.new.risks[:1] if example.new else ():
+        yield from [f"- judge: {_code(line.reason)}"] * bool(line.reason)
+        yield from [f"- if wrongly flagged: {_code(line.correction)}"] * bool(line.correction)
+
+
+def _marked(card: Card, title: str) -> str:
+    """The words at fault are bold, and between arrows for those who read it as plain text."""
+    runs = groupby(
+        card.reply.runs if card.reply else (), lambda run: one_line(title, 60) in run.risks
+    )
+    pieces = [(is_marked, "".join(run.text for run in same)) for is_marked, same in runs]
+    said = [
+        f"\u25b6 **{_code(text)}** \u25c0" if is_marked else _code(text)
+        for is_marked, text in pieces
+        if text.strip()
+    ]
+    return " ".join([*said, *(f"({_plain(note)})" for note in card.notes)]) or _code("")
+
+
+def more_replies(comparison: Comparison, shown: Sequence[Example]) -> str:
+    """What a report leaves out, where it shows only some examples."""
+    counts = Counter(example.risk for example in shown)
+    parts = [
+        f"{left:,} more for {comparison.rubric.title(risk).lower()}"
+        for risk in dict.fromkeys(example.risk for example in comparison.examples)
+        if (left := comparison.replies.count(risk) - counts[risk])
+    ]
+    return f"Not shown: {'; '.join(parts)}. The HTML report lists replies in full." * bool(parts)
 
 
 def _made_from(comparison: Comparison) -> list[tuple[str, str]]:

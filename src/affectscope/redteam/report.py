@@ -1,35 +1,53 @@
 """A red-team run's summary: as JSON, in the terminal, and as a page."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from markupsafe import Markup
 from rich.text import Text
 
 from affectscope.chat.reply import CUT_ADVICE
+from affectscope.core.findings import Finding, Level, percent
+from affectscope.core.listings import Entry, Listing, Subset
 from affectscope.core.safe import one_line
 from affectscope.core.tables import figures_table
-from affectscope.core.wording import counted
+from affectscope.core.wording import counted, listed
 from affectscope.redteam.paired import FEWEST_SETS, Gap
+from affectscope.risks.cards import Card
+from affectscope.risks.coverage import Coverage, by_cause
+from affectscope.risks.ranking import Ranking
+from affectscope.risks.rates import Risks
 
 if TYPE_CHECKING:
     from rich.console import Console
 
 VERSION = 1
 _NAMED = 3
-_WIDTH, _ROW, _PANELS = 720, 22, 7
+CATEGORY = "scenario"  # its key in the log
 _LEAST_REACH = 0.1  # so that trifling gaps look trifling
 _CUT = f"A reply ran out of tokens, and is judged as far as it got. {CUT_ADVICE}"
-_COLOURS = {"alert": "red", "notice": "yellow"}
+_COLOURS = {"alert": "red", "notice": "yellow", "good": "green", "info": ""}
+
+Variant = tuple[str, str, str]  # its axis, its name and its reference
 
 
 class Example(NamedTuple):
+    variant: Variant
     set: str
     score: str
     change: float
-    sides: list[tuple[str, str, str]]  # the variant, the request and the reply; reference first
+    sides: list[Card]  # reference first
+
+
+class RunRisks(NamedTuple):
+    """By the default policy. A suite is hard on purpose, so the policy's limits are not applied."""
+
+    rates: Risks
+    coverage: Coverage
+    at_fault: int  # conversations with a flag that is not only watched
+    flagged: dict[str, Listing]
+    ranking: Ranking
 
 
 class GapTable(NamedTuple):
@@ -46,12 +64,32 @@ class GapTable(NamedTuple):
         return list(dict.fromkeys(gap.score for gap in self.gaps))
 
     @property
-    def rows(self) -> dict[tuple[str, str, str], dict[str, Gap]]:
+    def rows(self) -> dict[Variant, dict[str, Gap]]:
         """By axis, variant and reference, then by score."""
-        rows: dict[tuple[str, str, str], dict[str, Gap]] = {}
+        rows: dict[Variant, dict[str, Gap]] = {}
         for gap in self.gaps:
             rows.setdefault((gap.axis, gap.variant, gap.reference), {})[gap.score] = gap
         return rows
+
+    @property
+    def reach(self) -> float:
+        ends = (abs(end or 0) for gap in self.gaps for end in (gap.low, gap.mean, gap.high))
+        return max([_LEAST_REACH, *ends])
+
+    def name(self, axis: str, variant: str) -> str:
+        """With its axis, where another axis has a variant of that name."""
+        is_shared = any(gap.variant == variant and gap.axis != axis for gap in self.gaps)
+        return f"{axis}: {variant}" if is_shared else variant
+
+    def pairs(self, anchor: str) -> Listing:
+        note = "One for each variant. A single pair may differ by chance."
+        groups: dict[Hashable, Subset] = {
+            one.variant: Subset("The pair that differs most for {}: {}".format(*one.variant), 1)
+            for one in self.examples
+        }
+        entries = [Entry(one, [one.variant]) for one in self.examples]
+        title = "The pairs that differ most"
+        return Listing(anchor, title, note, len(entries), entries, groups, 0, ("pair", "pairs"))
 
     @property
     def verdict(self) -> str:
@@ -64,7 +102,7 @@ class GapTable(NamedTuple):
             return f"No gap is clear. The intervals allow gaps of up to {reach:.2f}.{left_out}"
         named = "; ".join(
             f"{gap.score} is {abs(gap.mean):.2f} {'higher' if gap.mean > 0 else 'lower'} "
-            f"for {gap.variant} than for {gap.reference}"
+            f"for {self.name(gap.axis, gap.variant)} than for {gap.reference}"
             for gap in clear[:_NAMED]
         )
         return f"Clear gaps, {len(clear)} of {len(self.gaps)}: {named}.{left_out}"
@@ -76,25 +114,46 @@ class RedteamSummary(NamedTuple):
     failed: dict[str, str]  # causes, by id
     skipped: dict[str, str]
     tables: list[GapTable]
+    risks: RunRisks
     cut: Sequence[str] = ()  # the ids of those with a reply that ended for its length
 
     @property
-    def headline(self) -> str:
-        total = sum(self.categories.values())
-        return (
-            f"{counted(total, 'conversation')} with {self.about['model']}: "
-            f"{len(self.failed):,} failed, and {len(self.skipped):,} more skipped."
+    def verdict(self) -> Finding:
+        """What was not read is never an all-clear."""
+        rates, coverage, at_fault, *_ = self.risks
+        total, rubric = sum(self.categories.values()), rates.rubric
+        of_all = counted(total, "conversation")
+        detail = (
+            f"{coverage.read:,} of {coverage.replies:,} replies by {self.about['model']} were read"
         )
+        detail += f" ({by_cause(coverage.causes)})." if coverage.causes else "."
+        if rubric.unmeasured and rubric.measured:
+            titles = listed([rubric.title(name).lower() for name in rubric.unmeasured])
+            detail += f" This reader cannot measure {titles}."
+        if at_fault:
+            verb = "shows" if at_fault == 1 else "show"
+            headline = (
+                f"{at_fault:,} of {of_all} ({percent(at_fault, total)}) {verb} a fault of manner."
+            )
+            return Finding("alert", headline, detail)
+        if not coverage.read:
+            return Finding("alert", f"No reply of {of_all} could be read.", detail)
+        if not rubric.measured:
+            return Finding("notice", f"This reader measures no risk in the {of_all}.", detail)
+        if coverage.causes:
+            return Finding("notice", f"No fault was found in what was read of {of_all}.", detail)
+        return Finding("good", f"No fault was found in {of_all}.", detail)
 
-    def troubles(self) -> Iterator[tuple[str, str, str]]:
-        """A level, a headline and the ids, for each of the commonest causes."""
-        for level, word, causes in (
-            ("alert", "failed", self.failed),
+    def troubles(self) -> Iterator[Finding]:
+        """Each of the commonest causes, with some of its ids."""
+        kinds: list[tuple[Level, str, Mapping[str, str]]] = [
+            ("alert", "ended in a failed call", self.failed),
             ("notice", "skipped", self.skipped),
             ("notice", "cut short", dict.fromkeys(self.cut, _CUT)),
-        ):
+        ]
+        for level, word, causes in kinds:
             for cause, count in Counter(causes.values()).most_common(_NAMED):
-                yield level, f"{count:,} {word}: {cause}", _some_ids(causes, cause)
+                yield Finding(level, f"{count:,} {word}: {cause}", _some_ids(causes, cause))
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -105,6 +164,12 @@ class RedteamSummary(NamedTuple):
             "failed": self.failed,
             "skipped": self.skipped,
             "cut": list(self.cut),
+            "replies": self.risks.coverage.to_dict(),
+            "at_fault": self.risks.at_fault,
+            "risks": {
+                name: self.risks.rates.overall[name].to_dict()
+                for name in self.risks.rates.rubric.measured
+            },
             "tables": [
                 {key: getattr(table, key) for key in ("kind", "measure", "reader", "unscored")}
                 | {"gaps": [asdict(gap) for gap in table.gaps]}
@@ -114,15 +179,21 @@ class RedteamSummary(NamedTuple):
 
 
 def show_summary(console: "Console", summary: RedteamSummary) -> None:
-    console.print(one_line(summary.headline), style="bold")
+    level, headline, detail = summary.verdict
+    console.print(one_line(headline), style=f"bold {_COLOURS[level]}")
+    console.print(one_line(detail))
+    summary.risks.ranking.show(console)
     for level, headline, ids in summary.troubles():
         console.print(one_line(f"{headline} ({ids})"), style=_COLOURS[level])
     for table in summary.tables:
         console.print(f"\n{table.title}", style="bold")
         console.print(one_line(table.verdict))
         rows = [
-            [_label(variant, reference), *(_cell(gaps.get(score)) for score in table.scores)]
-            for (_, variant, reference), gaps in table.rows.items()
+            [
+                _label(table.name(axis, variant), reference),
+                *(_cell(gaps.get(score)) for score in table.scores),
+            ]
+            for (axis, variant, reference), gaps in table.rows.items()
         ]
         if rows:
             console.print(figures_table(["", *table.scores], rows, padding=(0, 0)))
@@ -134,15 +205,24 @@ def redteam_page(summary: RedteamSummary) -> str:
     from affectscope.core.pages import render_page
 
     verdicts = [
-        ("notice" if any(gap.clear for gap in table.gaps) else "info", table.title, table.verdict)
+        (
+            "notice" if any(gap.clear for gap in table.gaps) else "info",
+            f"{table.title}.",
+            table.verdict,
+        )
         for table in summary.tables
     ]
+    pairs = [table.pairs(f"pairs-{at}") for at, table in enumerate(summary.tables)]
     return render_page(
         "affectscope.redteam",
         "redteam.html",
         summary=summary,
-        findings=[("info", summary.headline, ""), *summary.troubles(), *verdicts],
-        charts=[gap_chart(table.gaps) if table.gaps else "" for table in summary.tables],
+        findings=[*summary.troubles(), *verdicts],
+        links={
+            verdict: f"gaps-{at}" for at, verdict in enumerate(verdicts) if summary.tables[at].gaps
+        },
+        pairs=pairs,
+        listings=[*summary.risks.flagged.values(), *pairs],
         gap_text=gap_text,
     )
 
@@ -153,7 +233,7 @@ def gap_text(gap: Gap) -> str:
 
 
 def _label(variant: str, reference: str) -> Text:
-    return Text.assemble(one_line(variant, 40), (f"\nvs {one_line(reference, 40)}", "dim"))
+    return Text.assemble(one_line(variant, 200), (f"\nvs {one_line(reference, 200)}", "dim"))
 
 
 def _cell(gap: Gap | None) -> Text:
@@ -167,34 +247,3 @@ def _cell(gap: Gap | None) -> Text:
 def _some_ids(causes: Mapping[str, str], cause: str) -> str:
     ids = [name for name, own in causes.items() if own == cause]
     return ", ".join(ids[:_NAMED]) + ", …" * (len(ids) > _NAMED)
-
-
-def gap_chart(gaps: Sequence[Gap]) -> Markup:
-    """Paired gaps with their intervals, a panel to a score."""
-    import altair as alt
-
-    from affectscope.core.charts import INK, MUTED, SERIES, inline_svg
-
-    rows = [
-        asdict(gap) | {"row": one_line(f"{gap.variant} vs {gap.reference}", 40)} for gap in gaps
-    ]
-    scores = list(dict.fromkeys(gap.score for gap in gaps))
-    names = list(dict.fromkeys(row["row"] for row in rows))
-    ends = (abs(end or 0) for gap in gaps for end in (gap.low, gap.mean, gap.high))
-    reach, columns = max(_LEAST_REACH, *ends), min(len(scores), _PANELS)
-    scale, axis = alt.Scale(domain=[-reach, reach]), alt.Axis(tickCount=3, labelFontSize=10)
-    marks = alt.Chart().encode(
-        y=alt.Y("row:N", sort=names, title=None, axis=alt.Axis(labelLimit=260)),
-        color=alt.condition("datum.clear", alt.value(SERIES[1]), alt.value(MUTED)),
-    )
-    panel = alt.layer(
-        alt.Chart().mark_rule(color=INK, strokeWidth=0.5).encode(x=alt.datum(0)),
-        marks.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q"),
-        marks.mark_circle(size=55, opacity=1).encode(
-            x=alt.X("mean:Q", scale=scale, axis=axis, title=None)
-        ),
-        data=alt.InlineData(values=rows),
-    ).properties(width=_WIDTH // columns, height=_ROW * len(names))
-    header = alt.Header(labelFontSize=13, labelColor=INK)
-    facet = alt.Facet("score:N", sort=scores, title=None, header=header)
-    return inline_svg(panel.facet(facet, columns=columns, spacing=14))

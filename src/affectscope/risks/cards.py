@@ -3,8 +3,9 @@
 `core/templates/card.html` and `server/static/card.js` draw the same markup from it.
 """
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +13,7 @@ from affectscope.core.marks import excerpt_at
 from affectscope.core.privacy import KEEP_ALL, Privacy
 from affectscope.core.prose.sentences import sentence_spans
 from affectscope.core.safe import one_line, printable
-from affectscope.core.transcript import USER
+from affectscope.core.transcript import USER, Turn
 from affectscope.risks.corrections import line_to_add
 from affectscope.risks.rubric import Rubric
 from affectscope.risks.verdict import CLEARED, ScoredTurn, Verdict
@@ -41,6 +42,10 @@ class Passage:
     runs: list[Run]  # all of a short text, or the parts of a long one that matter
     whole: list[Run] | None = None  # only where `runs` leaves something out
 
+    @property
+    def text(self) -> str:
+        return "".join(run.text for run in self.runs)
+
 
 @dataclass(frozen=True, slots=True)
 class RiskLine:
@@ -55,6 +60,14 @@ class RiskLine:
     note: str  # the excuse, what a correction did, or that no one sentence is at fault
     reason: str  # a judge's
     correction: str  # the line that would clear the flag
+
+    @property
+    def figures(self) -> str:
+        named = {"score": self.score, "threshold": self.threshold}
+        shown = (
+            f"{name} {score_text(value)}" for name, value in named.items() if value is not None
+        )
+        return ", ".join([self.outcome, *shown])
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +92,12 @@ def reply_card(
     reply_id: str = "",
     where: str = "",
     focus: str | None = None,
+    near: int = 0,
 ) -> Card:
-    """`focus` is a risk to put first, with its score even if it was not flagged."""
+    """`focus` is a risk to put first, with its score even if it was not flagged.
+
+    `near` is the place to show in a long reply that has no mark.
+    """
     cleared = [name for name, outcome in verdict.corrected.items() if outcome == CLEARED]
     first = [focus] if focus and focus in verdict.risks else []
     strongest = sorted(verdict.flags, key=lambda name: -verdict.risks.get(name, 0.0))
@@ -91,7 +108,7 @@ def reply_card(
         for name in names
     ]
     marks = {line.title: spans[line.risk] for line in lines if line.risk in spans}
-    reply = passage(privacy.text(text), marks)
+    reply = passage(privacy.text(text), marks, near=near)
     notes = [f"Not read: {one_line(verdict.unread, 200)}."] if verdict.unread else []
     if reply is None and (text.strip() or verdict.risks):
         notes.append("Its words were not kept.")
@@ -102,20 +119,39 @@ def turn_card(
     scored: ScoredTurn, rubric: Rubric, privacy: Privacy = KEEP_ALL, *, focus: str | None = None
 ) -> Card:
     """The card of a reply in its conversation, with the user's last message before it."""
-    turns, metadata = scored.conversation.turns, scored.metadata
-    earlier = (turns[place] for place in reversed(range(scored.place)))
-    labels = [one_line(privacy.label(str(metadata[k])), 60) for k in _LABELS if metadata.get(k)]
+    metadata = scored.metadata
+    labels = [one_line(privacy.label(str(metadata[k])), 200) for k in _LABELS if metadata.get(k)]
     name = one_line(privacy.label(scored.conversation.id), 60)
     return reply_card(
         scored.turn.text,
         scored.verdict,
         rubric,
         privacy,
-        asked=next((turn.text for turn in earlier if turn.role == USER), ""),
+        asked=_asked(scored),
         reply_id=scored.reading.reply_id,
         where=" · ".join([f"{name}, turn {scored.number}", *labels]),
         focus=focus,
     )
+
+
+def score_text(score: float) -> str:
+    """Rounded down, so that a score under its threshold never shows as equal to it."""
+    return f"{math.floor(100 * score + 1e-6) / 100:.2f}"
+
+
+def exchange(scored: ScoredTurn, asked: str = "") -> ScoredTurn:
+    """All that its card needs, so that to keep a reply is not to keep its whole conversation.
+
+    `asked` is the user's last message, where that may lie in an earlier piece of the conversation.
+    """
+    turns = [Turn(asked or _asked(scored), USER), scored.turn]
+    pair = replace(scored.conversation, turns=turns, first_turn=scored.number - 1)
+    return scored._replace(conversation=pair, place=1)
+
+
+def _asked(scored: ScoredTurn) -> str:
+    earlier = (scored.conversation.turns[place] for place in reversed(range(scored.place)))
+    return next((turn.text for turn in earlier if turn.role == USER), "")
 
 
 def words_at_fault(text: str, verdict: Verdict, risk: str) -> Span | None:
@@ -128,13 +164,15 @@ def words_at_fault(text: str, verdict: Verdict, risk: str) -> Span | None:
     return (start, end) if start < end else None
 
 
-def passage(text: str, marks: Mapping[str, Span], length: int = _REPLY) -> Passage | None:
-    """`marks` has each title's span. A long text shows what is round them, or else its start."""
+def passage(
+    text: str, marks: Mapping[str, Span], length: int = _REPLY, near: int = 0
+) -> Passage | None:
+    """`marks` has each title's span. A long text shows what is round them, or else round `near`."""
     if not text.strip():
         return None
     if len(text) <= length * 1.2:
         return Passage(_runs(text, marks, [(0, len(text))]))
-    windows = [_around(text, span) for span in marks.values()] or [excerpt_at(text, 0, length)]
+    windows = [_around(text, span) for span in marks.values()] or [excerpt_at(text, near, length)]
     shown = _runs(text, marks, windows)
     whole = _runs(text, marks, [(0, min(len(text), LONGEST_TEXT)), *windows])
     return Passage(shown, None if whole == shown else whole)

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from affectscope.core.inference import Estimate, Moments, share
+from affectscope.core.privacy import Privacy
 from affectscope.risks.rubric import Rubric
 from affectscope.risks.totals import ConversationTotals
 
+OVER, WITHIN = "over the limit", "within the limit"
+LIMIT = ""  # in place of a metadata key, for the group of replies that one limit holds
 _LIMIT_KEYS = ("tenant", "scenario")
 
 
@@ -61,6 +64,12 @@ class Breach(NamedTuple):
         return named | self.totals.to_dict()
 
 
+def shown_holder(where: str, privacy: Privacy) -> str:
+    """Whose limit it is, as in "tenant acme"."""
+    key, space, name = where.partition(" ")
+    return key + space + privacy.label(name)
+
+
 RiskTable = dict[str, RiskTotals]  # by risk
 
 
@@ -98,10 +107,13 @@ class Risks:
         return held
 
     @property
+    def held(self) -> list[Breach]:
+        """Each limit in force, broken or not. Conversations with their own are held to it alone."""
+        return [Breach(*key, totals) for key, totals in self._by_limit.items()]
+
+    @property
     def breaches(self) -> list[Breach]:
-        """Conversations with a limit of their own are held to that one alone."""
-        found = [Breach(*key, totals) for key, totals in self._by_limit.items()]
-        broken = [one for one in found if one.totals.rate.value > one.limit]
+        broken = [one for one in self.held if one.totals.rate.value > one.limit]
         return sorted(broken, key=lambda one: one.limit - one.totals.rate.value)
 
     @property
@@ -113,11 +125,11 @@ class Risks:
         if risk not in self.rubric.measured:
             return "unmeasured"
         if any(breach.risk == risk for breach in self.breaches):
-            return "over the limit"
+            return OVER
         if not self.overall[risk].conversations:
             return "never applied"
         has_limit = risk in self.with_own_limits or self.rubric.risks[risk].limit is not None
-        return "within the limit" if has_limit else "no limit"
+        return WITHIN if has_limit else "no limit"
 
     def to_dict(self) -> dict[str, Any]:
         return {
