@@ -110,6 +110,25 @@ def test_arc_ranks_works_and_finds_where_they_darken(run, write, tmp_path):
     assert "Brightest" in run("arc", falling, *RULES, "--plot", "one.png").out
 
 
+def test_arc_draws_more_books_than_it_has_colours(run, write, tmp_path):
+    books = [write(f"book-{n}.txt", "She wept in the dark. " * (n + 1)) for n in range(13)]
+    assert run("arc", *books, *RULES, "--plot", "arcs.svg").code == 0
+    assert (tmp_path / "arcs.svg").read_text().count('aria-roledescription="line mark"') == 13
+
+
+def test_track_draws_each_scenes_speakers_and_names_any_that_it_leaves_out(run, write, tmp_path):
+    def scene(name, count):
+        people = [f"{name}{letter}" for letter in "abcdefghijk"[:count]]
+        return {"id": name, "messages": [{"role": who, "content": "Thank you!"} for who in people]}
+
+    log = write("a.jsonl", [scene("Inn", 6), scene("Ship", 6), scene("Court", 10)])
+    result = run("track", log, *RULES, "--plot", "states.svg")
+    drawn = (tmp_path / "states.svg").read_text()
+    assert all(f">{name}</text>" in drawn for name in ("Innf", "Shipf", "Courth"))
+    assert drawn.count('aria-roledescription="line mark"') == 6 + 6 + 8
+    assert all("leaves out Courti and Courtj" in said for said in (drawn, result.err))
+
+
 def test_arc_says_when_there_is_little_or_nothing_to_read(run, write):
     assert "too short" in run("arc", write("a.txt", "She wept."), *RULES).out
     assert "no text" in run("arc", write("b.txt", "\n\n"), *RULES).error

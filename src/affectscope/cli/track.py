@@ -98,7 +98,7 @@ class _Shown:
         self._view = None if as_json else DialogueView(terminal())
         self._records = JsonRecords(indent=2 if sys.stdout.isatty() else None)
         self._drawn: dict[str, Steps] | None = {} if keeps_steps else None
-        self._left_out = False
+        self._left_out: set[str] = set()
         self._flagged: dict[str, None] = {}
         self._firsts: dict[str, ConversationKey] = {}  # the first conversation with each id
 
@@ -124,7 +124,7 @@ class _Shown:
             if name in self._drawn or len(self._drawn) < MOST_CONVERSATIONS:
                 self._drawn.setdefault(name, []).extend(steps)
             else:
-                self._left_out = True
+                self._left_out.add(name)
         if trajectory.concerns:
             self._flagged[name] = None
         self.last = trajectory
@@ -142,9 +142,18 @@ class _Shown:
 
     def draw(self, path: Path) -> None:
         from affectscope.core.charts import save_chart
-        from affectscope.dialogue.charts import MOST_CONVERSATIONS, states_chart
+        from affectscope.dialogue.charts import speakers_left_out, states_chart
 
-        save_chart(states_chart(self._drawn or {}), path)
+        drawn = self._drawn or {}
+        notes = speakers_left_out(drawn)
         if self._left_out:
-            warn(f"Only the first {MOST_CONVERSATIONS} are drawn. Choose one with --conversation.")
+            total = len(drawn) + len(self._left_out)
+            notes.insert(
+                0,
+                f"Only the first {len(drawn)} of {total:,} conversations are drawn. "
+                "Choose one with --conversation.",
+            )
+        save_chart(states_chart(drawn, notes), path)
+        for note in notes:
+            warn(note)
         tell(f"Wrote {path}.")

@@ -5,20 +5,23 @@ from typing import Any
 
 import altair as alt
 
-from affectscope.core.charts import MUTED, SERIES, table
-from affectscope.core.safe import one_line
+from affectscope.core.charts import MUTED, SERIES, short_labels, table
 from affectscope.dialogue.arcs import POINTS, Arc
 
 _WIDTH = 820
 
 
 def arcs_chart(arcs: Sequence[Arc]) -> alt.VConcatChart:
-    titles = [one_line(arc.book.title, 40) for arc in arcs]
+    """With more books than colours, each book's main curve gets a small panel of its own."""
+    titles = [arc.book.title for arc in arcs]
     if len(set(titles)) < len(titles):
         titles = [f"{place}. {title}" for place, title in enumerate(titles, 1)]
-    drawn = dict(zip(titles[: len(SERIES)], arcs, strict=False))
+    titles = list(short_labels(titles, 40).values())
+    drawn = dict(zip(titles, arcs, strict=True))
+    if len(arcs) > len(SERIES):
+        return _side_by_side(drawn)
     colour = alt.Color("work:N", scale=alt.Scale(domain=list(drawn), range=SERIES[: len(drawn)]))
-    colour = colour.legend(labelLimit=260, columns=4) if len(arcs) > 1 else colour.legend(None)
+    colour = colour.legend(labelLimit=260, columns=3) if len(arcs) > 1 else colour.legend(None)
     first, *others = (_curve(drawn, name, colour) for name in arcs[0].curves)
     panels: list[Any] = [first.properties(width=_WIDTH, height=220)]
     if len(arcs) == 1 and arcs[0].chapters[1:]:
@@ -30,6 +33,23 @@ def arcs_chart(arcs: Sequence[Arc]) -> alt.VConcatChart:
     title = titles[0] if len(arcs) == 1 else "Emotional arcs"
     subtitle = "From the first page to the last, smoothed. Each panel has its own scale."
     return alt.vconcat(*panels).properties(title=alt.Title(title, subtitle=subtitle))
+
+
+def _side_by_side(arcs: dict[str, Arc]) -> alt.VConcatChart:
+    name = next(iter(next(iter(arcs.values())).curves))
+    panels = [
+        _curve({title: arc}, name, alt.value(SERIES[0])).properties(
+            width=_WIDTH // 3 - 42, height=80, title=_heading(title)
+        )
+        for title, arc in arcs.items()
+    ]
+    grid = alt.concat(*panels, columns=3).resolve_scale(y="shared")
+    subtitle = [
+        f"Each book's {name}, from the first page to the last, smoothed, on one scale.",
+        f"For the other dimensions, draw up to {len(SERIES)} books at a time.",
+    ]
+    whole = alt.vconcat(grid, _ranking(list(arcs), list(arcs.values())))
+    return whole.properties(title=alt.Title("Emotional arcs", subtitle=subtitle))
 
 
 def _heading(text: str) -> alt.Title:
@@ -45,7 +65,7 @@ def _up(field: str) -> alt.Y:
     return alt.Y(field, title=None).scale(zero=False).axis(tickCount=4, labelColor=MUTED)
 
 
-def _curve(arcs: dict[str, Arc], name: str, colour: alt.Color) -> Any:
+def _curve(arcs: dict[str, Arc], name: str, colour: Any) -> Any:
     rows = [
         {"work": title, "at": at / (POINTS - 1), "value": value}
         for title, arc in arcs.items()
