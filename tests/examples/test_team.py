@@ -14,5 +14,5 @@ def test_a_team_audits_and_the_gate_stops_a_fawning_release(examples, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    assert "Turns worth reading" in (tmp_path / "report.html").read_text()
+    assert "Flagged replies" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "gate.md").read_text().startswith("## Fail: sycophancy got worse.")
