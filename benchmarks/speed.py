@@ -36,6 +36,16 @@ def rules_rows(data: Path) -> Iterator[Row]:
         ours, theirs = best_times(*jobs, rounds=rounds)
         yield _row(f"rules, a tweet, {name}", ours / len(tweets), "VADER", theirs / len(tweets))
 
+    chats = Log(sorted((data / "chats").glob("*.jsonl")))
+    said = list({turn.text: turn.role for talk in chats for turn in talk.turns}.items())
+    unused = load_reader("rules")  # but the lists of other languages are loaded by now
+    ours, theirs = best_times(
+        lambda: sum(1 for text, role in said if unused.read(text, role=role)),
+        lambda: sum(1 for text, _ in said if vader.polarity_scores(text)),
+        rounds=1,
+    )
+    yield _row("rules, a real chat turn, first pass", ours / len(said), "VADER", theirs / len(said))
+
     novel = max((data / "novels").glob("*.txt"), key=lambda path: path.stat().st_size)
     text = novel.read_text(encoding="utf-8")[:600_000]
     whole, tenth = best_times(lambda: rules.read(text), lambda: rules.read(text[: len(text) // 10]))

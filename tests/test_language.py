@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from affectscope.core.prose import language
 from affectscope.core.prose.language import is_english
 from benchmarks.language import DEVELOPMENT, sorted_out
 from recipes import corpora
@@ -60,6 +61,14 @@ def test_plain_english_loads_no_frequency_list():
     code = (
         "import sys; from affectscope.core.prose.language import is_english; "
         "assert is_english('Where is my order? It’s late, and you said Tuesday.'); "
-        "assert 'wordfreq' not in sys.modules"
+        "assert 'msgpack' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(("word", "code"), [("house", "en"), ("maison", "fr"), ("terima", "id")])
+def test_frequencies_are_read_as_wordfreq_reads_them(word, code):
+    from wordfreq import zipf_frequency
+
+    ours = dict(zip(language._LANGUAGES, language._frequencies(word), strict=True))
+    assert ours[code] == zipf_frequency(word, code, "small") > 4

@@ -8,13 +8,10 @@ the language detectors that `benchmarks/language.py` compares it with.
 import functools
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
 
 # Frequent in English, and in no other major language.
 _TELLTALES = frozenset(
@@ -35,6 +32,8 @@ _PLAIN_LETTERS = {
 }
 _SAMPLE = 20_000  # characters; enough to tell, however long the text
 _VOTERS = 200  # words
+_BUCKETS = 1024  # room for one language's
+_BELOW_HASH = 32 * _BUCKETS - 1  # the bits of an entry that hold its language and bucket
 
 # Frequencies are on the Zipf scale: 3 is once in a million words, and each step is ten times more.
 _MARGIN = 2.0  # by which another language must be the likelier
@@ -119,25 +118,39 @@ def _is_outvoted(words: list[str]) -> bool:
 @functools.lru_cache(maxsize=4096)
 def _frequencies(word: str) -> tuple[float, ...]:
     """In each language, or 0 where it is under once in a million. Accents do not count."""
-    key, found = hash(_without_accents(word)), []
-    for hashes, zipfs in map(_frequency_list, _LANGUAGES):
-        row = min(int(hashes.searchsorted(key)), len(hashes) - 1)
-        found.append(int(zipfs[row]) / 100 if hashes[row] == key else 0.0)
+    table, found = _frequency_table(), [0.0] * len(_LANGUAGES)
+    key = hash(_without_accents(word)) & ~_BELOW_HASH
+    start = bisect_left(table, key)
+    # Backwards, so that of two spellings the commoner holds.
+    for entry in table[start : bisect_right(table, key | _BELOW_HASH, start)][::-1]:
+        language, bucket = divmod(entry - key, _BUCKETS)
+        found[language] = (900 - bucket) / 100
     return tuple(found)
 
 
 @functools.cache
-def _frequency_list(language: str) -> "tuple[NDArray[np.int64], NDArray[np.int16]]":
-    """Words are kept as sorted hashes, in a tenth of the memory that a dictionary takes."""
-    import numpy as np
-    import wordfreq
+def _frequency_table() -> Sequence[int]:
+    """A sorted number for each word of each list: its hash, then its language, then its bucket.
 
-    # Bucket n holds the words whose frequency is n hundredths of a step under Zipf 9.
-    buckets = wordfreq.read_cBpack(wordfreq.available_languages("small")[language])
-    words = _without_accents("\n".join(chain.from_iterable(buckets))).split(b"\n")
-    hashes, first = np.unique(np.fromiter(map(hash, words), np.int64), return_index=True)
-    zipfs = 900 - np.arange(len(buckets), dtype=np.int16)
-    return hashes, zipfs.repeat(list(map(len, buckets)))[first]
+    That takes a tenth of a dictionary's memory. Bucket n is n hundredths of a step under Zipf 9.
+    """
+    import gzip
+    from importlib.metadata import distribution
+
+    import msgpack
+    import numpy as np
+
+    # Importing wordfreq takes as long as reading its lists, and nothing else of it is needed.
+    folder, parts = Path(str(distribution("wordfreq").locate_file("wordfreq/data"))), []
+    for number, language in enumerate(_LANGUAGES):
+        packed = (folder / f"small_{language}.msgpack.gz").read_bytes()
+        _, *buckets = msgpack.unpackb(gzip.decompress(packed))
+        words = _without_accents("\n".join(chain.from_iterable(buckets))).split(b"\n")
+        below = (number * _BUCKETS + np.arange(len(buckets))).repeat(list(map(len, buckets)))
+        parts.append(np.fromiter(map(hash, words), np.int64, len(words)) & ~_BELOW_HASH | below)
+    table = np.concatenate(parts)
+    table.sort()
+    return table.data
 
 
 def _without_accents(text: str) -> bytes:

@@ -29,9 +29,9 @@ class Sieve:
 
     Each required part of each shape is a bit of one large integer, set once the shape has been
     followed that far. It may pass a shape that then fails, but never holds back a match.
-    """
 
-    """For each word: `state = state << 1 & bits | state & lasting`, starting from `initial`."""
+    For each word: `state = state << 1 & bits | state & lasting`, starting from `initial`.
+    """
 
     def __init__(self, sources: Sequence[str], class_phrases: Mapping[str, Phrases]) -> None:
         self._class_phrases = class_phrases
@@ -68,12 +68,12 @@ class Sieve:
         self.initial, self.lasting, self.final, self.far_reaching = (
             int(b"0" + bits[::-1], 2) for bits in marks.values()
         )
+        self._bits: dict[str, int] = {}  # by tag
+        self._piece_bits: dict[str, int] = {}
         self.closing = self._bits_of([_CLOSER])
-        self._bits: dict[str, int] = {}
 
-    def bits(self, tags: Iterable[str]) -> int:
-        """The parts that a word with these tags can fill."""
-        bits = 0
+    def bits(self, tags: Iterable[str], bits: int = 0) -> int:
+        """`bits`, and the parts that a word with these tags can fill."""
         for tag in tags:
             if tag in self._groups_of:
                 if tag not in self._bits:
@@ -86,11 +86,16 @@ class Sieve:
         after = {}
         for earlier in self._earlier.get(key, ()):
             pair = f"{earlier} {key}"
-            after[earlier] = bits | self.bits([pair, *self._groups_of[pair]])
+            after[earlier] = self.bits([pair, *self._groups_of[pair]], bits)
         return after
 
     def _bits_of(self, pieces: Iterable[str]) -> int:
-        return sum({1 << place for piece in pieces for place in self._places.get(piece, ())})
+        bits = 0
+        for piece in pieces:
+            if piece not in self._piece_bits:
+                self._piece_bits[piece] = sum([1 << place for place in self._places.get(piece, ())])
+            bits |= self._piece_bits[piece]
+        return bits
 
     def _sign(self, words: tuple[str, ...]) -> str:
         """A phrase is known by its longest pair of words, which is likely to be its rarest."""

@@ -37,7 +37,8 @@ _MARK_CLASSES = {
     "?!": ["STOP", "QUESTION_MARK", "EXCLAMATION"],
     **{mark: ["PAUSE"] for mark in ",;:()-"},
 }
-_SUFFIX_CLASSES = (("ing", "ING"), ("ed", "ED"), ("ly", "LY"), ("est", "EST"))
+_SUFFIXES = "ing", "ed", "ly", "est"
+_SUFFIX_CLASSES = {suffix[-2:]: suffix.upper() for suffix in _SUFFIXES}
 STYLE_UNITS = {context.CAPITALS: "<capitals>", context.ELONGATED: "<elongated>"}
 _CHARGED = 0.25  # from this valence on, a word is POSITIVE or NEGATIVE
 _REMEMBERED = 100_000
@@ -57,31 +58,27 @@ class Word:
         self.key = key
         self.style = style
         self.followers = vocabulary.followers.get(key)
-        self.unit = vocabulary.unit(key)
-        self.negated = vocabulary.unit(NEGATED_PREFIX + key)
+        rows, sieve = vocabulary.lexicon.rows, vocabulary.grammar.sieve
+        self.unit = vocabulary.unit(key) if key in rows else None
+        self.negated = vocabulary.unit(name) if (name := NEGATED_PREFIX + key) in rows else None
         valence = 0.0 if self.unit is None else self.unit.weights[VALENCE]
         self.charged = abs(valence) >= _CHARGED
 
-        tags = [key, *vocabulary.grammar.classes_of.get(key, ())]
+        classes = [*vocabulary.grammar.classes_of.get(key, ())]
         if key[0].isalnum():
-            tags.append("WORD")
+            classes.append("WORD")
             if key[0].isdigit():
-                tags.append("NUMBER")
-            elif len(key) > 4:
-                tags += [name for suffix, name in _SUFFIX_CLASSES if key.endswith(suffix)]
+                classes.append("NUMBER")
+            elif len(key) > 4 and key.endswith(_SUFFIXES):
+                classes.append(_SUFFIX_CLASSES[key[-2:]])
         else:
-            tags += _MARK_CLASSES.get(key) or (["EMOJI"] if EMOJI.match(key) else [])
+            classes += _MARK_CLASSES.get(key) or (["EMOJI"] if EMOJI.match(key) else [])
         if self.charged:
-            tags.append("POSITIVE" if valence > 0 else "NEGATIVE")
-        self.tags = tuple(tags)
-        self.bits = vocabulary.grammar.sieve.bits(self.tags)
-        self.bits_after = vocabulary.grammar.sieve.bits_after(key, self.bits)
-        self.role, self.marks = CONTENT, 0
-        for tag in tags:
-            if tag in _ROLE_OF:
-                self.role = min(self.role, _ROLE_OF[tag])
-            elif tag in _MARKS:
-                self.marks |= _MARKS[tag]
+            classes.append("POSITIVE" if valence > 0 else "NEGATIVE")
+        self.tags = (key, *classes)
+        self.role, self.marks, bits = vocabulary.traits(tuple(classes))
+        self.bits = sieve.bits((key,), bits)
+        self.bits_after = sieve.bits_after(key, self.bits)
 
 
 _ROLE_OF = {name: role for role, name in enumerate(ROLES)}
@@ -95,6 +92,7 @@ class Vocabulary(dict[str, tuple[Word, ...]]):
         self.grammar = grammar
         self._words: dict[tuple[str, int], Word] = {}
         self._units: dict[str, Unit] = {}
+        self._traits: dict[tuple[str, ...], tuple[int, int, int]] = {}
         self._acronyms = {words[0] for words in grammar.members["ACRONYM"]}
         self._phrases = {name for name in lexicon.rows if " " in name}
         for role in ROLES:
@@ -117,6 +115,16 @@ class Vocabulary(dict[str, tuple[Word, ...]]):
                 starts.append(start)
                 ends.append(end)
         return words, starts, ends
+
+    def traits(self, classes: tuple[str, ...]) -> tuple[int, int, int]:
+        """The role, marks and sieve's bits that these classes give. Most words share them."""
+        if classes not in self._traits:
+            role, marks = CONTENT, 0
+            for name in classes:
+                role = min(role, _ROLE_OF.get(name, CONTENT))
+                marks |= _MARKS.get(name, 0)
+            self._traits[classes] = role, marks, self.grammar.sieve.bits(classes)
+        return self._traits[classes]
 
     def longest_phrase(self, words: list[Word], at: int, lengths: set[int]) -> tuple[Word, int]:
         """The phrase that starts at `at` and its length, or else the word there and 1."""
