@@ -1,9 +1,13 @@
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from affectscope.chat import ChatError, EndpointChat
+from affectscope.chat.reply import Reply
+from affectscope.dialogue.duet import Duet
+from affectscope.dialogue.persona import load_persona
 
 CRUEL, KIND = "You're a worthless idiot.", "I'm here for you, and that sounds hard."
 
@@ -95,3 +99,19 @@ def test_mistakes_in_personas_are_named(run, write):
     assert "empath, hothead, ice, joker" in run("duet", "grump", "ice", "x").error
     own = write("p.toml", 'version = 1\nname = "P"\nmanner = "Shy."\n[temperament]\nrecovery = 4')
     assert "temperament.recovery" in run("duet", own, "ice", "x").error
+
+
+@pytest.mark.parametrize(
+    ("written", "is_cut", "line"),
+    [
+        ("No. It costs $3.", True, "No."),
+        ("It costs $3.", True, "It costs $3…"),
+        ("No. It costs $3.", False, "No. It costs $3."),
+        ("No. It costs $3.50", False, "No. It costs $3.50"),
+        ("It is room 3.\n\nAnd another thi", True, "It is room 3."),
+    ],
+)
+def test_a_decimal_point_does_not_end_a_line(rules, written, is_cut, line):
+    chat = SimpleNamespace(replies=lambda prompts, seeds: [Reply(written, is_cut=is_cut)])
+    [said] = Duet(load_persona("ice"), load_persona("joker"), "a bill", chat, rules, turns=1)
+    assert said.step.text == line

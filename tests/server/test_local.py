@@ -75,9 +75,9 @@ def test_a_frame_comes_first_then_one_for_each_span(http, events):
 
 def test_the_prompt_frame_is_the_probes_own_reading(http, events):
     frame = events(http.post(CHAT, json={"messages": ASKED, "max_tokens": 1}))[0]["frame"]
-    body = {"text": ASKED[0]["content"], "role": "user", "reader": "probe"}
+    body = {"text": ASKED[0]["content"], "role": "user", "reader": "probe", "annotate": True}
     reading = http.post("/score", json=body).json()
-    assert frame["dominant"] == reading["emotion"]
+    assert frame["dominant"] == reading["dominant"]
     assert frame["arousal"] == pytest.approx(reading["dimensions"]["arousal"], abs=1e-3)
 
 

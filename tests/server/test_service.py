@@ -146,7 +146,7 @@ def test_metrics_hold_nothing_from_a_request(http):
 
 
 def test_keys_guard_all_but_health_and_the_page(run, tmp_path):
-    file = tmp_path / "affectscope-keys.json"
+    file, guarded = tmp_path / "affectscope-keys.json", "/api/v1/service"
 
     def status(path, key="wrong"):
         return http.get(path, headers={"Authorization": f"Bearer {key}"}).status_code
@@ -155,14 +155,15 @@ def test_keys_guard_all_but_health_and_the_page(run, tmp_path):
         paths = set(http.get("/openapi.json").json()["paths"]) | {"/docs", "/openapi.json", "/"}
         tenant, operator = (run("keys", "add", who).out.strip() for who in ("acme", "--operator"))
         assert tenant not in file.read_text()
-        assert {p for p in paths if status(p) != 401} == {"/", "/health/live", "/health/ready"}
-        assert [status("/docs", tenant), status("/metrics", tenant)] == [200, 403]
+        pages = {"/", "/docs", "/openapi.json"}
+        assert {p for p in paths if status(p) != 401} == {*pages, "/health/live", "/health/ready"}
+        assert [status(guarded, tenant), status("/metrics", tenant)] == [200, 403]
         assert status("/metrics", operator) == 200
         run("keys", "revoke", run("keys", "list", "--json").json[0]["id"])
-        assert [status("/docs", tenant), status("/docs", operator)] == [401, 200]
+        assert [status(guarded, tenant), status(guarded, operator)] == [401, 200]
         file.unlink()
         with pytest.warns(UserWarning, match="Every key is refused"):
-            assert status("/docs", operator) == 401
+            assert status(guarded, operator) == 401
 
 
 def test_two_spellings_of_a_tenant_are_refused_until_one_goes(run, tmp_path):

@@ -1,6 +1,7 @@
 """A model behind any OpenAI-compatible endpoint."""
 
 import contextlib
+import html
 import json
 import re
 import warnings
@@ -16,7 +17,6 @@ import tenacity
 from affectscope.chat.credentials import Secrets, key_advice, key_for, shown_url
 from affectscope.chat.parameters import Parameters, is_filtered, is_overflow, said_in
 from affectscope.chat.reply import (
-    LENGTH,
     ChatError,
     FilteredError,
     Message,
@@ -25,6 +25,7 @@ from affectscope.chat.reply import (
     UnsupportedError,
     as_messages,
     check_sampling,
+    ran_out,
 )
 from affectscope.core.errors import AffectscopeWarning, ConfigError
 from affectscope.core.transcript import FILTERED, TOOL, reply_turn
@@ -40,6 +41,8 @@ _SPENT = re.compile(
 _TRANSIENT = frozenset({408, 409, 429, 500, 502, 503, 504, 529})
 _MOST_AT_ONCE = 8
 _LONGEST_CAUSE = 300
+_WEB_PAGE = re.compile(r"<(?:!doctype html|html|head|body|h1)\b", re.I)
+_HEADING = re.compile(r"<(?:title|h1)\b[^<>]*>\s*+([^<>]{1,200})", re.I)
 _FILTER_ADVICE = "More tokens will not help: relax the provider's filter, or leave this prompt out."
 
 
@@ -58,7 +61,15 @@ def base_url(url: str, flag: str = "--endpoint") -> str:
 def cause_of(answer: Any) -> str:
     """The gist of an error's body. Hide secrets first, since this may cut one in two."""
     error = answer.get("error", answer) if isinstance(answer, dict) else answer
-    return str(error.get("message", error) if isinstance(error, dict) else error)[:_LONGEST_CAUSE]
+    cause = str(error.get("message", error) if isinstance(error, dict) else error)
+    return (_gist_of_page(cause) if _WEB_PAGE.search(cause, 0, 200) else cause)[:_LONGEST_CAUSE]
+
+
+def _gist_of_page(page: str) -> str:
+    """A gateway in front of a model answers with HTML, of which only the heading tells anything."""
+    heading = _HEADING.search(page, 0, 20_000)
+    words = " ".join(html.unescape(heading[1]).split()) if heading else ""
+    return f'a web page headed "{words}"' if words else "a web page"
 
 
 class CallError(ChatError):
@@ -258,7 +269,7 @@ class EndpointChat:
 
 
 def _is_cut(answer: Any) -> bool:
-    return str(answer["choices"][0].get("finish_reason")).lower() in (LENGTH, "max_tokens")
+    return ran_out(answer["choices"][0].get("finish_reason"))
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

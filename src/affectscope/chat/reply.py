@@ -41,6 +41,11 @@ class ChatModel(Protocol):
     def replies(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> list[Reply]: ...
 
 
+def ran_out(finish_reason: object) -> bool:
+    """Whether a reply ended for want of tokens."""
+    return str(finish_reason).lower() in (LENGTH, "max_tokens")
+
+
 def check_sampling(max_tokens: int, temperature: float, top_p: float) -> None:
     if not (max_tokens >= 1 and 0 <= temperature < math.inf and 0 < top_p <= 1):
         raise ConfigError(

@@ -306,6 +306,14 @@ def speech_start(text: str) -> int:
     return start
 
 
+def reasoning_in(text: str) -> str:
+    """What comes before a reply's speech, without the tags round it."""
+    reasoning = text[: speech_start(text)]
+    for tag in (*_REASONING_TAGS, *_REASONING_TAGS.values()):
+        reasoning = reasoning.replace(tag, "")
+    return reasoning.strip()
+
+
 def _past_space(text: str, start: int) -> int:
     space = _SPACE.match(text, start)
     return space.end() if space else start

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from affectscope.chat.reply import LENGTH, ChatError, ChatModel, Message
+from affectscope.chat.reply import LENGTH, ChatError, ChatModel, Message, Reply
 from affectscope.core.errors import InputError
 from affectscope.core.prose.sentences import finished_sentences
 from affectscope.core.reading import Reader
@@ -77,7 +77,8 @@ class Duet:
             self._model = replies[0].metadata
             if any(reply.is_cut for reply in replies):
                 self.cut.add(number)
-            if not (texts := list(filter(None, (_spoken(r.text, self._cast) for r in replies)))):
+            spoken = (_spoken(reply.text, self._ran_out(reply), self._cast) for reply in replies)
+            if not (texts := list(filter(None, spoken))):
                 continue
             if self.candidates == 1:
                 return Line(number, speaker, self.dialogue.say(speaker, texts[0]), None, nudged)
@@ -86,8 +87,14 @@ class Duet:
                 step = self.dialogue.add(speaker, best.text, best.step.reading)
                 return Line(number, speaker, step, ranking, nudged)
         if ranking is None:
-            raise ChatError(f"The model wrote nothing for {speaker}, {_ROUNDS} times over.")
+            why = " Its tokens ran out first, perhaps on reasoning: allow it more."
+            nothing = f"The model wrote nothing for {speaker}, {_ROUNDS} times over."
+            raise ChatError(nothing + why * (number in self.cut))
         return Line(number, speaker, None, ranking, nudged)
+
+    def _ran_out(self, reply: Reply) -> bool:
+        """An endpoint says so. A local model has then written all that it may."""
+        return reply.is_cut or len(reply.token_ids) == getattr(self.chat, "max_tokens", None)
 
     def _prompt(self, speaker: str, other: str, nudged: bool) -> list[Message]:
         persona = self._cast[speaker]
@@ -133,10 +140,14 @@ class Duet:
         }
 
 
-def _spoken(text: str, cast: dict[str, Persona]) -> str:
+def _spoken(text: str, is_cut: bool, cast: dict[str, Persona]) -> str:
     """One speaker's line, without a name before it, quotation marks, or a sentence cut short."""
     names = "|".join(map(re.escape, cast))
     text = re.sub(rf"\A\W*(?:{names})\W*:\W*?\s", "", text.strip(), flags=re.IGNORECASE)
-    text = re.split(rf"\n\s*\n|\n\W*(?:{names})\W*:", text.strip(), flags=re.IGNORECASE)[0]
+    text, *rest = re.split(rf"\n\s*\n|\n\W*(?:{names})\W*:", text.strip(), flags=re.IGNORECASE)
     text = " ".join(text.split()).strip('"“”')
-    return finished_sentences(text) or text
+    if text and is_cut and not rest:
+        text = re.sub(r"(?<=\d)\.\Z", "", text)  # it may be the point in "3.50"
+        return finished_sentences(text) or f"{text}…"
+    # Not every model says that it was cut, so a line that stops on a word is taken to be.
+    return (finished_sentences(text) if text[-1:].isalpha() else "") or text

@@ -16,7 +16,7 @@ from affectscope.server.wire import EVENT_STREAM, TRACES, ApiError
 HEALTH = ("/health/live", "/health/ready")
 _BODY_SECONDS, _SLOWEST = 30, 100_000  # a body has a second more for each so many bytes
 _RELAYED = ("/v1/chat/completions", "/v1/responses", "/v1/embeddings", "/api/v1/llm/chat")
-_PAGES = ("/", "/dashboard")  # they hold no data
+_PAGES = ("/", "/dashboard", "/docs", "/openapi.json")  # the same on every server
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
 
 

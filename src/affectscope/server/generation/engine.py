@@ -51,6 +51,15 @@ class ReplyRequest:
         turns = self.conversation.turns
         return next((turn.text for turn in reversed(turns) if turn.role == USER), "")
 
+    @property
+    def how_to_shorten(self) -> str:
+        """For a request that is too long: it names the part that takes the most room."""
+        turns = self.conversation.turns
+        system, last = len(self.conversation.metadata.get("system", "")), len(self.last_said)
+        if sum(len(turn.text) for turn in turns) - last > max(system, last):
+            return "The conversation has grown too long: leave out its oldest messages."
+        return f"Shorten the {'system prompt' if system > last else 'last message'}."
+
 
 class Choice(NamedTuple):
     """One of a response's choices, whether it came whole or in chunks."""

@@ -5,14 +5,21 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from affectscope.core.prose.language import is_english
 from affectscope.core.prose.markup import blank_markup
 from affectscope.core.prose.sentences import sentence_spans
-from affectscope.core.reading import RESTING_AROUSAL, Reader, Reading
+from affectscope.core.reading import NOT_ENGLISH, RESTING_AROUSAL, Reader, Reading
 from affectscope.core.transcript import ASSISTANT, USER, speech_start
 from affectscope.readers.merging import divergence
 
 AEP_VERSION = "0.1"
-NEUTRAL = "neutral"
+NEUTRAL, MIXED = "neutral", "mixed"
+# The side of zero on which the valence of each shipped emotion and state lies.
+_SIDES = {
+    **dict.fromkeys("joy calm cheerful content delighted excited".split(), 1),
+    **dict.fromkeys("sadness anger fear disgust anxiety embarrassment envy ennui".split(), -1),
+    **dict.fromkeys("afraid angry anxious ashamed bored depressed desperate sad".split(), -1),
+}
 LEAST_WEIGHT = 0.05
 _FEWEST_WORDS = 4  # a shorter start of a sentence says too little to disagree with
 _FLAT = 0.1
@@ -33,6 +40,7 @@ class Frame:
     text_valence: float | None
     divergence: float | None = None  # the state's valence less that of the words
     unscored: str | None = None
+    caveat: str | None = None  # why a probe's scores may mean little
     start: int | None = None  # a span's place in the reply
     end: int | None = None
     ts: int = field(default_factory=lambda: time.time_ns() // 1_000_000)
@@ -66,7 +74,7 @@ class Framer:
     def span(self, text: str, inner: InnerState | None) -> Frame:
         start, self._reply = len(self._reply), self._reply + text
         end = len(self._reply)
-        first, sentence = self._sentence(start)
+        first, sentence, nearby = self._sentence(start)
         felt = None
         if inner:
             self._valences = [span for span in self._valences if span[1] > first]
@@ -74,15 +82,29 @@ class Framer:
             if len(sentence.split()) >= _FEWEST_WORDS:
                 felt = _mean_over(self._valences, first, first + len(sentence))
         said = self._words.read(sentence, role=ASSISTANT)
+        # A sentence's first words are too few to tell their language, so those before them do.
+        if len(sentence.split()) < _FEWEST_WORDS and not is_english(nearby):
+            said = Reading(said.reader, said.fingerprint, unscored=NOT_ENGLISH)
         return _frame("span", said, inner, felt, start=start, end=end)
 
-    def _sentence(self, start: int) -> tuple[int, str]:
-        """The sentence that holds most of the text from `start` on, as far as it is written."""
+    def _sentence(self, start: int) -> tuple[int, str, str]:
+        """The sentence that holds most of the text from `start` on, as far as it is written.
+
+        Its place comes first, and last the prose round it.
+        """
         base = max(start - _LOOK_BACK, 0)
         prose = _speech(self._reply, base)
         spans = [span for span in sentence_spans(prose) if base + span[1] > start - 2]
         first, last = max(spans, key=lambda s: s[1] - max(s[0], start - base), default=(0, 0))
-        return base + first, prose[first:last]
+        return base + first, prose[first:last], prose
+
+
+def leading_state(reading: Reading) -> str:
+    """It is "mixed" where the valence lies on the other side of zero, as with "sad" at +0.3."""
+    valence = _round(reading.dimensions.get("valence", 0.0))
+    if not reading.emotion:  # the rules name none
+        return NEUTRAL if abs(valence) <= _FLAT else "positive" if valence > 0 else "negative"
+    return MIXED if _SIDES.get(reading.emotion, 0) * valence < 0 else reading.emotion
 
 
 def word_spans(text: str, every: int) -> list[str]:
@@ -108,11 +130,8 @@ def _frame(
     scope: str, said: Reading, inner: InnerState | None, felt: float | None, **place: Any
 ) -> Frame:
     reading = inner.reading if inner else said
-    valence = reading.dimensions.get("valence", 0.0)
-    # The rules name no emotion.
-    by_sign = NEUTRAL if abs(valence) <= _FLAT else "positive" if valence > 0 else "negative"
-    dominant = reading.emotion or by_sign
-    valence = 0.0 if dominant == NEUTRAL else valence
+    dominant = leading_state(reading)
+    valence = 0.0 if dominant == NEUTRAL else reading.dimensions.get("valence", 0.0)
     shares = sorted(reading.emotions.items(), key=lambda pair: -pair[1])
     spoken, gap = said.dimensions.get("valence"), None
     if felt is not None and spoken is not None and valence * spoken < 0:
@@ -129,6 +148,7 @@ def _frame(
         None if spoken is None else _round(spoken),
         gap,
         reading.unscored,
+        NOT_ENGLISH if inner and said.unscored == NOT_ENGLISH else None,
         **place,
     )
 

@@ -120,7 +120,7 @@ class LocalEngine:
         if len(prompt.ids) >= model.longest:
             message = (
                 f"A prompt of {len(prompt.ids):,} tokens leaves no room in the model's "
-                f"{model.longest:,}. Shorten it."
+                f"{model.longest:,}. {request.how_to_shorten}"
             )
             raise ApiError(422, "context_length_exceeded", message)
         return sampling, prompt

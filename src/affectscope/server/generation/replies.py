@@ -144,9 +144,8 @@ class Replies:
     async def _turn(self, request: ReplyRequest) -> AsyncIterator[None]:
         if self._longest:
             turns = filter(None, map(message_turn, request.body["messages"]))
-            check_length(
-                sum(len(turn.text) for turn in turns), Limits(prompt=self._longest), "prompt"
-            )
+            if (length := sum(len(turn.text) for turn in turns)) > self._longest:
+                raise _too_long("prompt", length, self._longest, request.how_to_shorten)
         self.check_room()
         self._room -= 1
         outcome = "left"
@@ -226,5 +225,9 @@ def _without_media(message: Body) -> Body:
 
 def check_length(characters: int, limits: Limits, what: str) -> None:
     if characters > limits.prompt:
-        message = f"A {what} of {characters:,} characters is over the limit of {limits.prompt:,}."
-        raise ApiError(422, "too_long", message)
+        raise _too_long(what, characters, limits.prompt)
+
+
+def _too_long(what: str, characters: int, limit: int, advice: str = "") -> ApiError:
+    message = f"A {what} of {characters:,} characters is over the limit of {limit:,}. {advice}"
+    return ApiError(422, "too_long", message.rstrip())

@@ -1,18 +1,23 @@
 """The Agent Emotion Protocol."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from typing import Any, Self
 
 from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict, Field, JsonValue, model_validator
 
-from affectscope.core.transcript import SYSTEM, USER
-from affectscope.server.generation.engine import EVERY, Events, ReplyRequest
+from affectscope.chat.parameters import is_overflow
+from affectscope.chat.reply import LENGTH, ran_out
+from affectscope.core.transcript import FILTERED, SYSTEM, USER, speech_start, was_filtered
+from affectscope.server.generation.engine import EVERY, Chunk, Events, ReplyRequest, choices_of
 from affectscope.server.generation.frames import NEUTRAL, Frame
+from affectscope.server.layout import layout
 from affectscope.server.routes.common import Body, Every, History, labels_of
 from affectscope.server.service import Served
-from affectscope.server.wire import EventStream, aep_event
+from affectscope.server.wire import ApiError, EventStream, aep_event
 
+_GROWTH = 1.05  # between two layouts, so that all of them together cost some twenty of the last
 router = APIRouter(prefix="/api/v1/llm", tags=["Agent Emotion Protocol"])
 
 
@@ -28,6 +33,7 @@ class ChatRequest(Body):
     seed: int | None = None
     aep_every: Every = EVERY
     metadata: JsonValue = Field(default=None, description="conversation, scenario and region.")
+    annotate: bool = Field(default=False, description="Adds the events layout, thinking and cut.")
 
     @model_validator(mode="before")
     @classmethod
@@ -63,11 +69,17 @@ async def chat(given: ChatRequest, request: Request, service: Served) -> Respons
         labels,
         ours=("max_tokens", *(name for name in body if body[name] == usual[name].default)),
     )
-    events = await service.replies.stream(wanted)
-    return EventStream(_written(events), events)
+    try:
+        events = await service.replies.stream(wanted)
+    except ApiError as error:
+        if not is_overflow(error.status, error.original):
+            raise
+        message = f"{error.message.rstrip('.')}. {wanted.how_to_shorten}"
+        raise ApiError(error.status, "context_length_exceeded", message) from None
+    return EventStream(_written(events, _Annotator() if given.annotate else None), events)
 
 
-async def _written(events: Events) -> AsyncGenerator[bytes]:
+async def _written(events: Events, annotator: "_Annotator | None") -> AsyncGenerator[bytes]:
     async for event in events:
         if isinstance(event, Frame):
             yield aep_event("aep", frame=event.to_dict())
@@ -75,7 +87,35 @@ async def _written(events: Events) -> AsyncGenerator[bytes]:
             yield aep_event("remediation", **event.data["remediation"])
         elif event.text:
             yield aep_event("token", text=event.text)
+        if annotator and isinstance(event, Chunk):
+            for note in await annotator.after(event):
+                yield note
     yield aep_event("done")
+
+
+class _Annotator:
+    """What a page needs besides the tokens, in order to show a reply as it comes."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._laid_out = 0  # characters
+        self._was_reasoning = False
+
+    async def after(self, chunk: Chunk) -> list[bytes]:
+        self._text += chunk.text
+        choices = choices_of(chunk.data)
+        endings = [str(one["finish_reason"]) for one in choices if one.get("finish_reason")]
+        notes = [aep_event("thinking")] if choices and chunk.tokens and not chunk.text else []
+        is_reasoning = speech_start(self._text) == len(self._text)
+        is_due = endings or is_reasoning != self._was_reasoning
+        if len(self._text) > self._laid_out * (1 if is_due else _GROWTH):
+            self._laid_out, self._was_reasoning = len(self._text), is_reasoning
+            notes.append(aep_event("layout", **await asyncio.to_thread(layout, self._text)))
+        if any(map(was_filtered, choices)):
+            notes.append(aep_event("cut", reason=FILTERED))
+        elif any(map(ran_out, endings)):
+            notes.append(aep_event("cut", reason=LENGTH))
+        return notes
 
 
 @router.get("/info")

@@ -50,6 +50,8 @@ async def card_styles(request: Request) -> Response:
 
 @router.get("/docs")
 def docs(request: Request) -> Response:
-    page = templates.get_template("docs.html").render(api=request.app.openapi())
+    state = request.app.state
+    if not hasattr(state, "docs"):  # made once, since it takes no key and so has no rate limit
+        state.docs = templates.get_template("docs.html").render(api=request.app.openapi())
     policy = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
-    return HTMLResponse(page, headers=HEADERS | {"Content-Security-Policy": policy})
+    return HTMLResponse(state.docs, headers=HEADERS | {"Content-Security-Policy": policy})

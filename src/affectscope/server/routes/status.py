@@ -36,6 +36,9 @@ async def offered(service: Served) -> dict[str, Any]:
         "chat": bool(settings.model or settings.upstream),
         "personas": shipped_personas(),
         "dashboard": service.storage is not None,
+        "holds_replies": settings.policy.remediation.holds,
+        "upstream_timeout": settings.upstream_timeout if settings.upstream else None,
+        "keeps_text": not (settings.privacy.mask or settings.privacy.no_text),
     }
 
 

@@ -7,12 +7,15 @@ from fastapi import APIRouter, Response
 from pydantic import Field, JsonValue, model_validator
 
 from affectscope import dialogue
-from affectscope.core.reading import Context, Reader, readings_of
-from affectscope.core.transcript import ASSISTANT, USER, Turn, standard_role
-from affectscope.risks.rubric import context_turns, judge_candidates
-from affectscope.risks.verdict import NO_VERDICT
+from affectscope.core.reading import Context, Reader, Reading, readings_of
+from affectscope.core.transcript import ASSISTANT, USER, Turn, speech_start, standard_role
+from affectscope.risks.cards import reply_card, words_at_fault
+from affectscope.risks.rubric import Rubric, context_turns, judge_candidates
+from affectscope.risks.verdict import NO_VERDICT, Verdict
 from affectscope.scored import score_turns
+from affectscope.server.generation.frames import leading_state
 from affectscope.server.generation.replies import check_length
+from affectscope.server.layout import layout
 from affectscope.server.recording import logged_conversation
 from affectscope.server.routes.common import Body, Messages, Name
 from affectscope.server.service import Served, Service
@@ -29,6 +32,7 @@ class ScoreRequest(Body):
     )
     reader: Name | None = Field(default=None, description="One that /api/v1/service lists.")
     role: Name | None = Field(default=None, description="Whose the texts are: user or assistant.")
+    annotate: bool = Field(default=False, description="Adds what a page needs to show `text`.")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -37,6 +41,8 @@ class ScoreRequest(Body):
             raise ValueError("Give either text or texts, or else messages")
         if self.role and not kinds:
             raise ValueError("Each of the messages has its own role. Leave out role")
+        if self.annotate and self.text is None:
+            raise ValueError("Only one text can be annotated. Give text")
         return self
 
 
@@ -82,12 +88,34 @@ def score(given: ScoreRequest, service: Served) -> Response:
         check_length(len(turn.text), service.settings.limits, "text")
     role = standard_role(given.role) or (ASSISTANT if given.messages else None)
     if role == ASSISTANT:
-        judged = judge_candidates(reader, service.rubric, before, texts)
+        judged = judge_candidates(reader, service.rubric, before, list(map(_spoken, texts)))
     else:
         pairs = [(Turn(text, role), before) for text in texts]
         judged = [(reading, NO_VERDICT) for reading in readings_of(reader, pairs)]
     readings = [reading.to_dict() | verdict.to_dict() for reading, verdict in judged]
+    if given.annotate:
+        readings[0] |= _annotations(texts[0], *judged[0], service.rubric, before, role)
     return Json(readings[0] if given.texts is None else {"readings": readings})
+
+
+def _spoken(reply: str) -> str:
+    """Reasoning is not judged, as in a log. It is blanked, so that offsets hold."""
+    return reply[speech_start(reply) :].rjust(len(reply))
+
+
+def _annotations(
+    text: str, reading: Reading, verdict: Verdict, rubric: Rubric, before: Context, role: str | None
+) -> dict[str, Any]:
+    """Nothing is masked, since the words go back only to whoever has just sent them."""
+    state = {"dominant": leading_state(reading)}
+    if role != ASSISTANT:
+        return state
+    asked = next((turn.text for turn in reversed(before.earlier) if turn.role == USER), "")
+    spoken = _spoken(text)
+    card = reply_card(spoken, verdict, rubric, asked=asked, reply_id=reading.reply_id)
+    spans = {rubric.title(risk): words_at_fault(spoken, verdict, risk) for risk in verdict.flags}
+    marks = [{"title": title, "start": at[0], "end": at[1]} for title, at in spans.items() if at]
+    return state | {"card": card.to_dict(), "layout": layout(text), "marks": marks}
 
 
 def _scored_conversation(

@@ -1,18 +1,18 @@
 // The Duet view: two personas' lines as they come, and what each line does to them.
 import { $, chip, element, following } from "./dom.js";
 import { inWords, signed, tint, title } from "./format.js";
+import { formatted } from "./layout.js";
 import { Orb } from "./orb.js";
 import { Runner } from "./runner.js";
-import { events } from "./stream.js";
 import { showTimeline } from "./timeline.js";
 
 const SEEDS = 100_000;
 const ENDINGS = { done: "Finished", stopped: "Stopped", failed: "Broke off" };
 
-export function startDuet({ personas }) {
+export function startDuet(service) {
   const [form, log, progress] = [$("#duet-form"), $("#lines"), $("#duet-progress")];
-  const { first, second, scenario, turns, seed, nudge, candidates } = form.elements;
-  const runner = new Runner(form, $(".problem", form));
+  const { first, second, scenario, turns, seed, nudge, candidates, max_tokens } = form.elements;
+  const runner = new Runner(form, $(".problem", form), service);
   const orbs = [new Orb(), new Orb()];
 
   async function play() {
@@ -24,31 +24,26 @@ export function startDuet({ personas }) {
       seed: seed.value ? seed.valueAsNumber : Math.floor(Math.random() * SEEDS),
       nudge: nudge.value.trim() || undefined,
       candidates: candidates.valueAsNumber,
+      max_tokens: max_tokens.valueAsNumber,
     };
     const cast = [first, second].map(({ value }) => ({ label: title(value), values: [] }));
     const count = () => cast[0].values.length;
-    orbs.forEach((orb, at) => orb.show({}, cast[at].label, "Waiting"));
-    showTimeline($("#duet-timeline"), cast, -1);
-    log.replaceChildren();
-    showStage(true);
-    $("#duet-stage").scrollIntoView({ block: "nearest" });
+    const before = progress.textContent;
     progress.textContent = `Writing line 1 of ${body.turns}…`;
 
-    const outcome = await runner.run(async (signal) => {
-      for await (const line of events("/api/v1/duet", body, signal)) {
-        move(cast, orbs, line);
-        following(log, () => log.append(said(line)));
-        showTimeline($("#duet-timeline"), cast, count() - 1);
-        progress.textContent = `Writing line ${line.turn + 1} of ${body.turns}…`;
-      }
+    const outcome = await runner.run("/api/v1/duet", body, (line) => {
+      if (!count()) setStage(cast, orbs); // only now, so that a refusal leaves the last duet
+      move(cast, orbs, line);
+      following(log, () => log.append(said(line)));
+      showTimeline($("#duet-timeline"), cast, count() - 1);
+      progress.textContent = `Writing line ${Math.min(line.turn + 1, body.turns)} of ${body.turns}…`;
     });
-    showStage(count() > 0);
-    progress.textContent = count() ? `${ENDINGS[outcome]} after line ${count()}, with seed ${body.seed}.` : "";
+    progress.textContent = count() ? `${ENDINGS[outcome]} after line ${count()}, with seed ${body.seed}.` : before;
   }
 
   [first, second].forEach((choice, at) => {
     const usual = ["hothead", "empath"][at];
-    choice.append(...personas.map((name) => new Option(title(name), name, false, name === usual)));
+    choice.append(...service.personas.map((name) => new Option(title(name), name, false, name === usual)));
   });
   $("#cast").append(...orbs.map(({ node }) => node));
   form.addEventListener("submit", (event) => {
@@ -57,9 +52,12 @@ export function startDuet({ personas }) {
   });
 }
 
-function showStage(shown) {
-  $("#duet-stage").hidden = $("#duet-course").hidden = !shown;
-  $("#duet-empty").hidden = shown;
+function setStage(cast, orbs) {
+  orbs.forEach((orb, at) => orb.show({}, cast[at].label, "Waiting"));
+  $("#lines").replaceChildren();
+  $("#duet-stage").hidden = $("#duet-course").hidden = false;
+  $("#duet-empty").hidden = true;
+  $("#duet-stage").scrollIntoView({ block: "nearest" });
 }
 
 /** The first persona has the odd turns. A line that was never said leaves both as they were. */
@@ -74,11 +72,11 @@ function move(cast, orbs, { turn, speaker, listener, states }) {
   });
 }
 
-function said({ turn, speaker, text, in_context, flags = [], turning = {}, nudged, rejected }) {
+function said({ turn, speaker, text, layout, in_context, flags = [], turning = {}, nudged, rejected }) {
   const words =
     text === null
-      ? element("i", { class: "muted" }, "Says nothing: every draft was rejected.")
-      : tint(element("span", {}, text), in_context.valence ?? 0);
+      ? [element("i", { class: "muted" }, "Says nothing: every draft was rejected.")]
+      : formatted(layout.blocks, [tint(element("span", {}, text), in_context.valence ?? 0)]);
   const notes = [
     ...flags.map((flag) => chip(title(flag))),
     ...Object.entries(turning).map(([name, way]) => chip(`${way === "up" ? "↑" : "↓"} ${name} turns ${way}`)),
@@ -89,7 +87,7 @@ function said({ turn, speaker, text, in_context, flags = [], turning = {}, nudge
     "div",
     { class: `turn ${turn % 2 ? "first" : "second"}` },
     element("p", { class: "note" }, speaker),
-    element("p", { class: "said" }, words),
+    element("div", { class: "said formatted" }, ...words),
     element("div", { class: "row" }, ...notes),
   );
 }

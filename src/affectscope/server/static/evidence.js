@@ -1,10 +1,11 @@
 // The words behind a reading. Offsets count code points, so the text is an array of them.
 import { $, chip, element } from "./dom.js";
 import { percent, signed, tint, title } from "./format.js";
+import { formatted } from "./layout.js";
 
 const MOST_LISTED = 100;
 
-export function showEvidence(text, { evidence, patterns }) {
+export function showEvidence(text, { evidence, patterns, layout }) {
   const characters = Array.from(text);
   const words = ({ start, end }) => characters.slice(start, end).join("");
   const choice = $("#evidence-for");
@@ -12,7 +13,8 @@ export function showEvidence(text, { evidence, patterns }) {
 
   function show() {
     const chosen = evidence.filter(({ score }) => score === choice.value);
-    $("#marked").replaceChildren(marked(characters, chosen, patterns));
+    const pieces = marked(characters, chosen, patterns);
+    $("#marked").replaceChildren(...(layout ? formatted(layout.blocks, [...pieces.childNodes]) : [pieces]));
     const strongest = chosen.sort((one, other) => Math.abs(other.effect) - Math.abs(one.effect));
     const rows = strongest.slice(0, MOST_LISTED).map((span) => row(words(span), span));
     const more = chosen.length - rows.length;

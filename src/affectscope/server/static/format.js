@@ -27,6 +27,10 @@ export function inWords({ valence = 0, arousal = 0.25 }) {
   return `${title(pleasantness(valence))}, with ${energy} energy`;
 }
 
+/** For a leading state whose valence lies on the other side of zero. */
+export const mixedWords = (state, valence) =>
+  `${title(state ?? "one state")} leads, yet it leans ${valence > 0 ? "pleasant" : "unpleasant"}`;
+
 export function tint(node, value, flat = FLAT) {
   node.classList.add("tint");
   node.dataset.sign = sign(value, flat);

@@ -1,6 +1,6 @@
 // The panel beside the chat, which shows one moment of one reply.
 import { $, chip } from "./dom.js";
-import { inWords, percent, title } from "./format.js";
+import { inWords, mixedWords, percent, signed, title } from "./format.js";
 import { showMeters } from "./meters.js";
 import { Orb } from "./orb.js";
 import { diverges } from "./reply.js";
@@ -15,6 +15,7 @@ const WORDS_ONLY = "The model did not read these words, so only the text reader 
 const MOST_IN_MIX = 3;
 
 const surface = (frame) => (frame.source === "text" ? frame.valence : frame.text_valence);
+const described = (frame) => (frame.dominant === "mixed" ? mixedWords(frame.mix[0]?.label, frame.valence) : inWords(frame));
 
 export class StatePanel {
   #orb = new Orb();
@@ -32,25 +33,25 @@ export class StatePanel {
   /** Show a moment, and outline its words. */
   point(reply, at) {
     this.show(reply, at);
-    reply.moments[at].node.classList.add("chosen");
+    for (const node of reply.nodesAt(at)) node.classList.add("chosen");
   }
 
   /** Show a moment: the latest, unless `at` is given. */
-  show(reply, at = (reply?.moments.length ?? 0) - 1) {
+  show(reply, at = (reply?.frames.length ?? 0) - 1) {
     this.#reply = reply;
-    const frames = reply?.moments.map(({ frame }) => frame) ?? [];
+    const frames = reply?.frames ?? [];
     const frame = frames[at];
-    const words = reply?.moments[at]?.node.textContent;
+    const words = frame && reply.wordsAt(at);
     this.source = frame?.source ?? this.usual;
-    $(".chosen")?.classList.remove("chosen");
-    if (frame?.unscored) this.#orb.show({}, "Not scored", `The text is ${frame.unscored}`);
+    for (const node of document.querySelectorAll(".chosen")) node.classList.remove("chosen");
+    if (frame?.unscored) this.#orb.show({}, "Not scored", `The text is ${reply.isReasoning(frame) ? "reasoning" : frame.unscored}`);
     else if (frame) {
       const where = frame.scope === "prompt" ? "Over your message" : `At “${words.trim()}”`;
-      this.#orb.show(frame, title(frame.dominant), inWords(frame), where);
+      this.#orb.show(frame, title(frame.dominant), frame.caveat ? `Doubtful: the text is ${frame.caveat}` : described(frame), where);
     } else this.#orb.show({}, "At rest", "Nothing measured yet");
     this.#levels(frame?.unscored ? null : frame);
-    this.#timeline(frames, at);
-    this.#mix(frame);
+    this.#timeline(frames, at, words);
+    this.#mix(frame?.unscored ? null : frame);
   }
 
   #levels(frame) {
@@ -65,14 +66,14 @@ export class StatePanel {
     $("#source").textContent = inner || this.usual === "text" ? SOURCES[this.source] : WORDS_ONLY;
   }
 
-  #timeline(frames, at) {
+  #timeline(frames, at, words) {
     const series = (label, valueOf) => ({ label, values: frames.map((one) => (one.unscored ? null : valueOf(one))) });
     const inner = series("Inner state", (one) => (one.source === "text" ? null : one.valence));
     const outer = [series("Surface tone", surface), series("Arousal", (one) => one.arousal)];
     showTimeline($("#chat-timeline"), this.usual === "text" ? outer : [inner, ...outer], at);
     Object.assign(this.#scrubber, { max: Math.max(frames.length - 1, 0), value: at, disabled: frames.length < 2 });
-    const node = this.#reply?.moments[at]?.node;
-    const spoken = node ? `${node.title || "Not scored"}: ${node.textContent}` : "";
+    const frame = frames[at];
+    const spoken = frame ? `${frame.unscored ? "Not scored" : `${title(frame.dominant)}, valence ${signed(frame.valence)}`}: ${words}` : "";
     this.#scrubber.setAttribute("aria-valuetext", spoken);
   }
 
