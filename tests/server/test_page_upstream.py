@@ -44,6 +44,8 @@ class StandIn(QuietHandler):
             )
         else:
             self.send_head(200, {"Content-Type": "text/event-stream"})
+            if not first:
+                self.chunk({"delta": {"reasoning_content": "Hm."}})
             for at in range(0, len(first), 4):
                 self.chunk({"delta": {"content": first[at : at + 4]}})
             if second is None:
@@ -132,6 +134,14 @@ def test_markdown_and_reasoning_are_laid_out_before_the_reply_ends(chat, upstrea
     say(chat, "Is it?")
     expect(chat.locator(".formatted:visible")).to_have_text("Yes, it is so, and")
     expect(chat.locator(".formatted strong")).to_have_text("Yes")
+
+
+def test_reasoning_that_comes_apart_from_the_reply_is_not_taken_for_silence(chat, upstream):
+    chat.clock.install(time=0)
+    chat.clock.pause_at(3600)
+    upstream.answer = lambda body: ("", None)
+    say(chat, "Is it?")
+    expect(chat.locator("#chat .waiting")).to_have_text("The model is reasoning…")
 
 
 def test_a_reply_that_could_not_be_checked_is_no_pass(chat):

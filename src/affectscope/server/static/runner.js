@@ -43,7 +43,8 @@ export class Runner {
     this.waiting.start();
     try {
       for await (const event of events(path, body, signal)) {
-        this.waiting.start(event.type === "thinking");
+        // A frame is our own reading, and no sign of life from the model.
+        if (event.type !== "aep") this.waiting.start(event.type === "thinking");
         take(event);
       }
       return "done";
