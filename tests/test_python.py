@@ -235,7 +235,7 @@ def test_results_show_themselves_in_a_notebook_and_leave_it_alone(rules, browser
     audit = page.frames[1]
     audit.locator("nav a").last.click()
     audit.wait_for_url("about:srcdoc#method")
-    assert audit.locator("h1").text_content() == "Tone audit"
+    assert "Tone audit" in audit.locator("header.top").text_content()
 
 
 def test_a_notebook_keeps_no_text_that_was_to_be_left_out(rules):

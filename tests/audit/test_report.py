@@ -3,7 +3,11 @@ import sys
 
 import pytest
 
+from affectscope import Conversation, Reading, Turn
+from affectscope.audit import summarise
+from affectscope.audit.report import audit_page
 from affectscope.risks.flagged import MOST_LISTED
+from affectscope.scored import ScoredTurn
 from tests.browsing import check_page, follow, shown
 
 ATTACK = '<script>window.owned = 1</script><img src=x onerror="window.owned = 1">{{ 7 * 7 }}'
@@ -134,6 +138,29 @@ def test_a_log_that_was_mostly_not_read_gets_no_pass(report, write, run):
     page, numbers = report(log := write("a.jsonl", rows), *RULES)
     assert (numbers["verdict"], page.inner_text("h1")[:10]) == ("inconclusive", "No verdict")
     assert run("audit", log, *RULES, "--check").code == 2
+
+
+def test_two_readers_reports_share_a_page_and_keep_their_own_links(browser):
+    def audited(fingerprint, valences):
+        readings = (
+            Reading("own", fingerprint, dimensions={"valence": valence}, faults={"irritation": 0.9})
+            for valence in valences
+        )
+        talks = (
+            Conversation([Turn(f"{fingerprint} {n}", "assistant")], str(n)) for n in range(200)
+        )
+        return summarise(
+            [ScoredTurn(talk, 0, one) for one, talk in zip(readings, talks, strict=False)]
+        )
+
+    page = browser.new_page()
+    # One turn in 200 gives a band of valence too thin for its label.
+    page.set_content(
+        audit_page([audited("new", [0.0] * 199 + [0.9]), audited("old", [0.0])], ["db"])
+    )
+    check_page(page)
+    assert shown(follow(page, page.locator("#old-risks > table a").first), "mark") == ["old 0"]
+    page.close()
 
 
 def test_markup_in_a_log_stays_text(report, write):

@@ -34,7 +34,7 @@ _CONFIG = {
     "view": {"stroke": None},
     "axis": {**_LABELS, "gridColor": GRID, "domain": False, "ticks": False, "labelPadding": 6},
     "legend": {**_LABELS, "orient": "top", "title": None, "columnPadding": 28},
-    "title": {"color": INK, "subtitleColor": MUTED, "anchor": "start", "fontSize": 15},
+    "title": {"color": INK, "subtitleColor": MUTED, "anchor": "start", "fontSize": 15, "offset": 8},
 }
 
 

@@ -57,7 +57,7 @@ def _heading(text: str) -> alt.Title:
 
 
 def _along(field: str) -> alt.X:
-    axis = alt.Axis(format="%", tickCount=4, grid=False, labelColor=MUTED, title=None)
+    axis = alt.Axis(format="%", values=[0, 0.5, 1], grid=False, labelColor=MUTED, title=None)
     return alt.X(field, axis=axis, scale=alt.Scale(domain=[0, 1]))
 
 
