@@ -90,8 +90,8 @@ class Ranking:
     @property
     def reach(self) -> float:
         """The end of the scale, at a round tenth."""
-        counted = [row for row in self.rows if row.totals.conversations]
-        ends = [end for row in counted for end in (row.totals.rate.high, row.limit or 0.0)]
+        applied = [row for row in self.rows if row.totals.conversations]
+        ends = [end for row in applied for end in (row.totals.rate.high, row.limit or 0.0)]
         return min(math.ceil(10 * max([0.1, *ends])) / 10, 1.0)
 
     def show(self, console: "Console") -> None:
