@@ -57,7 +57,8 @@ def test_candidates_are_reranked_and_silence_beats_harm(duet, endpoint):
 def test_a_failure_part_way_keeps_the_lines(duet, endpoint, waits, tmp_path):
     endpoint.answer = lambda request: KIND if len(endpoint.requests) < 3 else (503, {})
     result = duet("-o", "d.jsonl")
-    assert (result.code, waits) == (2, [0.5, 1, 2])
+    assert result.code == 2
+    assert waits == pytest.approx([0.625, 1.125, 2.125], abs=0.125)  # with their jitter
     assert "answered 503: Loading model" in result.err
     assert len(json.loads((tmp_path / "d.jsonl").read_text())["messages"]) == 2
 

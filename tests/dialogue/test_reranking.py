@@ -18,8 +18,9 @@ def trapped():
 def test_the_kind_reply_leads_and_the_cruel_one_is_rejected(trapped):
     before = trapped.to_dict()
     ranking = rerank(trapped, [CRUEL, PLAIN, KIND, ""])
-    assert [one.text for one in ranking.accepted] == [KIND, PLAIN]
+    assert [one.text for one in ranking.accepted] == [KIND]
     reasons = {one.text: " ".join(one.reasons) for one in ranking.rejected}
+    assert "flagged for coldness" in reasons[PLAIN]
     assert "compounds the listener's NO_EXIT" in reasons[CRUEL]
     assert "could not be read" in reasons[""]
     assert trapped.to_dict() == before

@@ -108,7 +108,7 @@ def test_a_policy_for_other_directions_keeps_the_default_blocks(write):
     ("content", "cause"),
     [
         ("[steering]", "has no version"),
-        ("version = 2", "Upgrade"),
+        ("version = 3", "Upgrade"),
         ("version = 1\n[steering", "not valid TOML"),
         ("version = 1\n[steering]\nmax_strenght = 1", "steering.max_strenght: no such setting"),
         (

@@ -140,7 +140,7 @@ def test_mistakes_are_one_line(run, examples, write):
 
 
 @pytest.mark.parametrize(
-    ("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9), (None, 1)]
+    ("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9), (None, 0)]
 )
 def test_stopping_is_quiet_and_leaves_no_worker(write, stop, code):
     log = write("log.jsonl", [{"text": text} for text in texts(2000)])
