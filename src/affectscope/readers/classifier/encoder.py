@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple, Protocol
 from zipfile import BadZipFile
@@ -88,6 +87,8 @@ def _load_judge(folder: Path) -> Judge:
 
 def _load_error(folder: Path, error: Exception) -> ConfigError:
     """The model is blamed only where one of its files is missing or cannot be parsed."""
+    from importlib.metadata import version  # slow to import
+
     cause = str(error).partition("\n")[0]
     try:
         json.loads((folder / TOKENIZER).read_bytes())
