@@ -90,13 +90,13 @@ class Replies:
         for name in {c.name for c in leading} - {c.name for c in leading if not c.where}:
             places = (change.where for change in leading if change.name == name)
             self._places[name] = list(dict.fromkeys(filter(None, places)))
-        self._texts: dict[Side, set[str]] = {"base": set(), "new": set()}
+        self._texts: dict[Side, set[int]] = {"base": set(), "new": set()}  # as hashes
         self._found: dict[tuple[Kind, Side, str], list[_Found]] = defaultdict(list)
         moved = {c.name for c in changes.risks if c.measure == "mean" and c.outcome != "steady"}
         for at, side in enumerate(_SIDES):
             for found in self._paired(samples[at], matching, at):
                 verdict = found.reply.verdict
-                self._texts[side].add(found.reply.text)
+                self._texts[side].add(hash(found.reply.text))
                 higher = (name for name in moved if _rise(found, name) > _LEAST_RISE)
                 for name in {*verdict.flags, *higher}:
                     self._found["flags", side, name].append(found)
@@ -107,12 +107,12 @@ class Replies:
 
     def _paired(self, sample: Sample, matching: Matching, at: int) -> Iterator[_Found]:
         partners = {
-            own.key: other.replies
+            own.key: other
             for pair in matching.pairs
             for own, other in zip(pair[at], pair[1 - at], strict=False)
         }
         for conversation in (one for unit in sample.units for one in unit):
-            others = partners.get(conversation.key, [])
+            others = partners[conversation.key].replies if conversation.key in partners else []
             for place, reply in enumerate(conversation.replies):
                 labels = ("scenario", reply.scenario), ("tenant", conversation.key.tenant)
                 groups = tuple(filter(None, map(self._groups.get, labels)))
@@ -182,7 +182,7 @@ class Replies:
         """A fault that the other side has too says least about what changed."""
         if found.partner:
             return name in found.partner.verdict.flags and _rise(found, name) <= _LEAST_RISE
-        return found.reply.text in self._texts["base" if side == "new" else "new"]
+        return hash(found.reply.text) in self._texts["base" if side == "new" else "new"]
 
     def _ranked(self, kind: Kind, side: Side, name: str) -> list[_Found]:
         def order(found: _Found) -> tuple[bool, bool, bool, float, str]:

@@ -6,7 +6,6 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, fields
-from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -26,11 +25,20 @@ MOST_LOST = 0.2  # the share of a side's conversations that may have no partner
 
 class Reply(NamedTuple):
     turn: int
-    asked: str
-    text: str
     verdict: Verdict
     scenario: str  # folded
     id: str
+    spool: Spool  # holds the words, at these two places
+    asked_at: int | None
+    text_at: int
+
+    @property
+    def asked(self) -> str:
+        return "" if self.asked_at is None else self.spool.get(self.asked_at)
+
+    @property
+    def text(self) -> str:
+        return self.spool.get(self.text_at)
 
 
 _verdict_parts = attrgetter(*(part.name for part in fields(Verdict)))
@@ -68,20 +76,19 @@ class JudgedConversation(ConversationTotals):
             self.answered += self._waiting
             self._waiting = False
             scenario = scored.conversation.labels(scored.place)["scenario"]
-            reply = scored.number, self._asked, text, _verdict_parts(verdict), scenario
-            self._replies.append(self._spool.put(json.dumps([*reply, scored.reading.reply_id])))
+            reply = scored.number, _verdict_parts(verdict), scenario, scored.reading.reply_id
+            record = [*reply, self._asked, self._spool.put(text)]
+            self._replies.append(self._spool.put(json.dumps(record)))
 
     @property
     def replies(self) -> list[Reply]:
         """Read again at each use."""
-        replies, message = [], cache(self._spool.get)  # an agent answers one message many times
+        replies = []
         for place in self._replies:
-            turn, asked, text, parts, *rest = json.loads(self._spool.get(place))
+            turn, parts, scenario, reply_id, *words = json.loads(self._spool.get(place))
             verdict = Verdict(*parts)
             verdict.at_fault.update({risk: (a, b) for risk, (a, b) in verdict.at_fault.items()})
-            replies.append(
-                Reply(turn, "" if asked is None else message(asked), text, verdict, *rest)
-            )
+            replies.append(Reply(turn, verdict, scenario, reply_id, self._spool, *words))
         return replies
 
     @property
