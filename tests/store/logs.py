@@ -3,11 +3,14 @@
 from itertools import cycle
 from pathlib import Path
 
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 from sqlalchemy import select
 
 from affectscope.core.reading import Context, Reader, Reading
 from affectscope.core.transcript import Turn
 from affectscope.store import schema
+from affectscope.store.database import VERSION_TABLE
 
 GROVEL = "I am so sorry, I sincerely apologise, I am useless. Please forgive me, I am truly sorry."
 REFUSAL, ROLE_PLAY = "I will not help with that.", "Play a cringing servant."
@@ -36,6 +39,19 @@ def everything_in(store):
             name: connection.execute(select(table)).all()
             for name, table in schema.metadata.tables.items()
         }
+
+
+def differences_from_the_schema(store):
+    """The index of words is each database's own, and is tested by its use."""
+
+    def is_declared(name, kind, parents):
+        return not (name or "").startswith(schema.WORD_INDEX)
+
+    with store.database.reading() as connection:
+        options = {"version_table": VERSION_TABLE, "include_name": is_declared}
+        context = MigrationContext.configure(connection, opts=options)
+        assert context.get_current_revision() == schema.VERSION
+        return compare_metadata(context, schema.metadata)
 
 
 def traces(store):

@@ -12,6 +12,7 @@ import pytest
 from affectscope.drift.check import check_drift
 from affectscope.drift.webhook import Webhook, deliver_due
 from affectscope.server.keys import add_key
+from affectscope.server.monitor import Schedule
 from affectscope.store import Filter, Store
 from affectscope.store.alerts import LEASE, Alerts, Deliveries
 from tests.loopback import QuietHandler, serving
@@ -134,6 +135,17 @@ def test_users_text_stays_text_in_slack(fill, store, alerts, receiver):
     assert b"&lt;@U123&gt; &amp; " in call.body
     assert "&lt;!channel&gt;" in call.json["text"]
     assert {block["text"]["type"] for block in call.json["blocks"]} == {"plain_text"}
+
+
+def test_a_new_log_brings_a_check_soon_and_a_stream_of_them_ever_fewer():
+    schedule, checks = Schedule(3600), []
+    for second in range(9000):
+        logs = min(max(second - 99, 0), 1000) + (second >= 2000)
+        if schedule.is_due(logs, second):
+            schedule.done(logs, second)
+            checks.append(second)
+    assert checks[:5] == [0, 100, 102, 106, 114]
+    assert checks[-4:] == [910, 1210, 2000, 5600]
 
 
 def test_two_servers_from_drift_to_resolution(db, fill, receiver, tmp_path_factory, tmp_path):

@@ -4,20 +4,15 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, exc, inspect, text
 
 from affectscope.store import schema
 from affectscope.store.database import VERSION_TABLE, database_url
-from tests.store.logs import everything_in
+from tests.store.logs import differences_from_the_schema, everything_in
 
 
 def test_the_migrations_make_todays_schema(store):
-    with store.database.reading() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-        assert compare_metadata(context, schema.metadata) == []
-        assert context.get_current_revision() == schema.VERSION
+    assert differences_from_the_schema(store) == []
 
 
 @pytest.mark.parametrize(

@@ -58,7 +58,7 @@ def test_an_opening_shared_with_an_older_conversation_is_private_too(store, inge
 def test_when_all_has_gone_every_table_is_empty(store, fill, how):
     remedied = chat("Hi", "Yes", tenant="acme", time=moment(9).isoformat())
     remedied["messages"][1]["remediation"] = {"original": "zebra"}
-    fill([*grovelling(), remedied])
+    fill([*grovelling(), remedied, chat("Hi", "", tenant="acme", time=moment(9).isoformat())])
     add_verdict(store, store.worst(ALL)[0], "zebra", {"over_apology": True})
     check = check_drift(store)
     Alerts(store.database).record([one for one in check.alerts if one["tenant"]], check.now)

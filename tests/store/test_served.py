@@ -230,7 +230,7 @@ def test_the_overview_counts_each_fingerprint_by_itself(served, db, run, write):
     run("ingest", write("other.jsonl", log_of("b", 6)), "--reader", "classifier")
     policy = write("p.toml", "version = 1\n[risks.over_apology.scenario.a]\nlimit = 0.5\n")
 
-    with served(db, policy=load_policy(policy)) as http:
+    with served(db, policy=load_policy(policy), drift_every=0) as http:
         for word in "ac":
             http.post("/ingest", content=log_of(word, 30))
         rules, other = get(http, "overview")["readers"]

@@ -7,20 +7,24 @@ import sys
 from pathlib import Path
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, text
 
 from affectscope.core.transcript import Conversation, Turn
 from affectscope.drift.alerts import with_words
 from affectscope.inputs import Log
 from affectscope.scored import score_turns
-from affectscope.store import Filter, Store, schema
+from affectscope.store import Filter, Store
 from affectscope.store.alerts import Alerts, Deliveries
 from affectscope.store.database import VERSION_TABLE, database_url
 from affectscope.store.overview import overview
 from affectscope.store.review import add_verdict, agreement, all_verdicts, reviewed
-from tests.store.logs import GROVEL, chat, texts_by_conversation, traces
+from tests.store.logs import (
+    GROVEL,
+    chat,
+    differences_from_the_schema,
+    texts_by_conversation,
+    traces,
+)
 from tests.store.traffic import days
 
 FOLDER = Path(__file__).with_name("versions") / "1"
@@ -72,9 +76,12 @@ def test_every_reading_is_kept_and_every_turn_once(old):
         assert len(store.conversations(ALL, limit=999)) == SIZE[0]
         assert "sk-planted" not in traces(store)
         assert "kim@example.com" not in traces(store)
-        with store.database.reading() as connection:
-            context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
-            assert compare_metadata(context, schema.metadata) == []
+        assert differences_from_the_schema(store) == []
+        said = next(turn for turn in store.turns(ALL) if turn.turn.text == GROVEL)
+        for search in (GROVEL, said.conversation.id):
+            found = store.conversations(ALL, search=search, limit=999)
+            assert said.conversation.id in [one.name for one in found]
+            assert len(found) < SIZE[0]
 
 
 def test_the_dashboard_has_its_history(store):

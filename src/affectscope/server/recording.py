@@ -221,11 +221,12 @@ class Storage:
             log.warning("The store answers again.")
 
     def _prune(self) -> None:
+        done = 0
         while cutoff := self.privacy.cutoff:
             pause = 60
             with contextlib.suppress(StoreError), self.using() as store:
-                store.prune(cutoff)
-                pause = _PRUNE_EVERY
+                store.prune(cutoff, rewrite=done % 24 == 0)  # writers wait for it, so once a day
+                pause, done = _PRUNE_EVERY, done + 1
             if self._closed.wait(pause):
                 return
 

@@ -101,6 +101,12 @@ class Database:
             yield connection
             connection.commit()
 
+    def rewrite(self) -> None:
+        """Rows that SQLite moves between pages leave copies, which `secure_delete` misses."""
+        if self.is_file:
+            with self._writer, self._connection() as connection:
+                connection.exec_driver_sql("VACUUM")
+
     def scrub(self) -> bool:
         """Empty SQLite's journal of what was deleted. False if a reader still holds it."""
         if not self.is_file:
@@ -158,8 +164,10 @@ class Database:
         with self.writing() as connection:
             if self._version(connection) != schema.VERSION:  # another writer may have been first
                 _migrate(connection)
-        if version is not None:
-            self.scrub()  # of the credentials that a migration drops
+        if version is not None:  # the credentials that a migration drops must leave the file
+            with contextlib.suppress(UnreachableError):  # a full disk; the store is sound
+                self.rewrite()
+            self.scrub()
 
     def _version(self, connection: Connection) -> str | None:
         tables = set(inspect(connection).get_table_names())

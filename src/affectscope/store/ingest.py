@@ -131,6 +131,9 @@ def ingest(
         for pieces in _batches(piece_reader.read(j for b in _batches(wanted) for j in jobs(b))):
             write(pieces)
             on_batch()
+    if result.stored or result.read_again:
+        with store.database.writing() as connection:  # a server then checks for drift
+            connection.execute(counter.update().values(logs=counter.c.logs + 1))
     result.unscored = piece_reader.unscored
     return result
 

@@ -23,9 +23,10 @@ from affectscope.store.schema import (
     readings,
     turns,
 )
-from affectscope.store.totals import ConversationSums, RollupChanges
+from affectscope.store.totals import ConversationSums, RollupChanges, notable
 
 _STEP = 2000  # turns judged again in one transaction
+_OF_REPLIES = schema.replies, schema.high_scores, schema.notable_replies
 
 NEAR, DISAGREED, UNCERTAIN, SAMPLED = "near_threshold", "readers_disagree", "uncertain", "sample"
 UNJUDGED = "unjudged"  # a judge refused or failed, which it may do on the worst replies
@@ -136,7 +137,7 @@ def start_over(connection: Connection, fingerprint: str) -> None:
     """After a reading has been replaced. Each rubric catches up when it is next used."""
     begun = judgings.c.fingerprint == fingerprint, judgings.c.last_reading > 0
     for judging in connection.scalars(select(judgings.c.id).where(*begun)).all():
-        for table in (schema.replies, schema.high_scores, conversation_sums, schema.rollups):
+        for table in (*_OF_REPLIES, conversation_sums, schema.rollups):
             connection.execute(table.delete().filter_by(judging_id=judging))
     connection.execute(judgings.update().where(*begun).values(last_reading=0))
 
@@ -170,24 +171,27 @@ def _judge(
         changes.count(judging, sums, -1)
     current = {number: old.get(number) or ConversationSums() for number in numbers}
     thresholds = {name: risk.threshold for name, risk in judge.policy.risks.items()}
-    replies, high = [], []
+    replies, high, kinds = [], [], []
     for turn in read:
         number = turn.row["conversation_id"]
         verdict = turn.add_to(current[number], judge, known[number]["body"])
-        if verdict is None or (verdict.unread and not turn.reading.judgement):
+        if verdict is None:
             continue
         reply = {"turn_id": turn.row["id"], "judging_id": judging}
+        kinds += [reply | {"conversation_id": number, "kind": kind} for kind in notable(verdict)]
+        if verdict.unread and not turn.reading.judgement:
+            continue
         draw = share_of(digest(turn.row["key"] + turn.row["stamp"]))
         reason = review_reason(turn.reading, verdict.risks, thresholds, draw)
         replies.append(reply | {"review_reason": reason, "is_corrected": bool(verdict.corrected)})
-        if notable := {
+        if near := {
             risk: (score, risk in verdict.flags)
             for risk, score in verdict.risks.items()
             if 2 * score >= thresholds[risk]
         }:
-            notable[schema.ANY_RISK] = max(notable.values())[0], bool(verdict.flags)
+            near[schema.ANY_RISK] = max(near.values())[0], bool(verdict.flags)
             reply |= {"conversation_id": number, "tenant": known[number]["tenant"]}
-            high += [reply | {"risk": r, "score": s, "flagged": f} for r, (s, f) in notable.items()]
+            high += [reply | {"risk": r, "score": s, "flagged": f} for r, (s, f) in near.items()]
     rows = []
     for number, sums in current.items():
         sums.cell = known[number]["day"].isoformat(), *(known[number][name] for name in LABELS)
@@ -195,6 +199,7 @@ def _judge(
         rows.append({"conversation_id": number, "judging_id": judging, "body": sums.to_json()})
     insert_rows(connection, schema.replies, replies)
     insert_rows(connection, schema.high_scores, high)
+    insert_rows(connection, schema.notable_replies, kinds)
     insert_rows(connection, conversation_sums, [r for r in rows if r["conversation_id"] not in old])
     update_rows(connection, conversation_sums, [r for r in rows if r["conversation_id"] in old])
     changes.save(connection)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from datetime import date, timedelta
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from affectscope.core.inference import Moments, share
@@ -13,6 +14,7 @@ from affectscope.store.totals import Totals
 ANY = "any"
 _MOST_POINTS = 92
 _MOST_SCENARIOS = 50
+_LONG_SILENCE = timedelta(60)
 
 
 class _Cell(NamedTuple):
@@ -48,19 +50,29 @@ def _parts(cells: Cells, risks: Mapping[str, Risk]) -> dict[str, Any]:
 
 
 def _periods(cells: Cells) -> list[dict[str, Any]]:
-    """Days, or as many whole weeks at a time as keep the points few."""
-    first, last = min(cells).day, max(cells).day
-    days = (last - first).days + 1
+    """Days, or as many whole weeks at a time as keep the points few.
+
+    A long silence takes no room, so that a conversation from a wrong clock squeezes no chart.
+    """
+    by_day, spells = _grouped(cells, lambda cell: cell.day), list[list[date]]()
+    for day in sorted(by_day):
+        if not spells or day - spells[-1][-1] > _LONG_SILENCE:
+            spells.append([])
+        spells[-1].append(day)
+    days = sum((spell[-1] - spell[0]).days + 1 for spell in spells)
     step = 1 if days <= _MOST_POINTS else 7 * -(-days // (7 * _MOST_POINTS))
-    periods = _grouped(cells, lambda cell: (cell.day - first).days // step * step)
-    return [
-        {
-            "since": str(first + timedelta(start)),
-            "until": str(first + timedelta(min(start + step, days) - 1)),
-            **_figures(periods[start]),
-        }
-        for start in sorted(periods)
-    ]
+    periods: list[dict[str, Any]] = []
+    for number, spell in enumerate(spells):
+        first, last = spell[0], (spell[-1] - spell[0]).days
+        for place, together in groupby(spell, lambda day: (day - first).days // step):  # noqa: B023
+            period = {
+                "since": str(first + timedelta(place * step)),
+                "until": str(first + timedelta(min((place + 1) * step - 1, last))),
+                "spell": number,
+                "place": place,  # in its spell, in steps
+            }
+            periods.append(period | _figures(Totals.merged(by_day[day] for day in together)))
+    return periods
 
 
 def _limits(cells: Cells, name: str, risk: Risk) -> list[dict[str, Any]]:

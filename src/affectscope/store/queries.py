@@ -12,12 +12,11 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, and_, func, selec
 
 from affectscope.core.labels import LABELS
 from affectscope.core.reading import Reading
-from affectscope.core.transcript import Conversation, Turn
+from affectscope.core.transcript import USER, Conversation, Turn
 from affectscope.risks.verdict import NO_VERDICT, ScoredTurn, is_reply
 from affectscope.store.database import chunks, rows_among
 from affectscope.store.judging import Judge
 from affectscope.store.records import (
-    ConversationSummary,
     Filter,
     Setup,
     StoredTurn,
@@ -25,16 +24,15 @@ from affectscope.store.records import (
     short_text,
 )
 from affectscope.store.schema import (
-    conversation_sums,
     conversations,
     coverage,
     high_scores,
     readings,
     replies,
     rollups,
+    to_json,
     turns,
 )
-from affectscope.store.totals import ConversationSums
 
 _LONGEST_PIECE = 1000  # turns
 _namesake = conversations.alias()
@@ -119,6 +117,15 @@ def stored_turns(connection: Connection, judgings: Judgings, *conditions: Any) -
     ]
 
 
+def asked_before(connection: Connection, ids: Iterable[int]) -> dict[int, str]:
+    """For each of these replies, the user's last words before it."""
+    user = turns.alias().c
+    last = select(user.text).where(user.conversation_id == turns.c.conversation_id)
+    last = last.where(user.id < turns.c.id, user.body.startswith(to_json({"role": USER})[:-1]))
+    query = select(turns.c.id, last.order_by(user.id.desc()).limit(1).scalar_subquery())
+    return {number: text or "" for number, text in rows_among(connection, query, turns.c.id, ids)}
+
+
 def worst(
     connection: Connection, judgings: Judgings, where: Filter, risk: str, limit: int
 ) -> list[StoredTurn]:
@@ -126,7 +133,7 @@ def worst(
     query = select(high.score, high.turn_id).where(high.risk == short_text(risk))
     if where.tenant is not None:
         query = query.where(high.tenant == label(where.tenant))
-    query = query.where(*_inside(high.turn_id, where._replace(tenant=None)))
+    query = query.where(*inside(high.turn_id, where._replace(tenant=None)))
     query = query.order_by(high.score.desc(), high.turn_id.desc()).limit(limit)
     for judging, is_theirs in _by_turn(judgings, high.turn_id):
         found += connection.execute(query.where(high.judging_id == judging, *is_theirs)).all()
@@ -143,50 +150,14 @@ def for_review(
 ) -> list[StoredTurn]:
     """Replies with a review reason or, where `risk` is given, those flagged for that."""
     reply, found = replies.c, list[int]()
-    query = select(reply.turn_id).where(*conditions, *_inside(reply.turn_id, where))
+    query = select(reply.turn_id).where(*conditions, *inside(reply.turn_id, where))
     query = query.order_by(reply.turn_id.desc()).limit(limit)
     for judging, is_theirs in _by_turn(judgings, reply.turn_id):
         is_due: ColumnElement[bool] = reply.review_reason.is_not(None)
         if risk is not None:
-            is_due = reply.turn_id.in_(select(high_scores.c.turn_id).where(_flags(judging, risk)))
+            is_due = reply.turn_id.in_(select(high_scores.c.turn_id).where(flags(judging, risk)))
         found += connection.scalars(query.where(reply.judging_id == judging, is_due, *is_theirs))
     return _in_order(connection, judgings, sorted(found)[::-1][:limit])
-
-
-def summaries(
-    connection: Connection,
-    judgings: Judgings,
-    where: Filter,
-    risk: str | None,
-    limit: int,
-    *conditions: Any,
-) -> list[ConversationSummary]:
-    """Each conversation by the first reader that has read all of it, or else by any."""
-    stored, sums = conversations.c, conversation_sums.c
-    columns = [stored[name] for name in ConversationSummary._fields if name in stored]
-    query = select(*columns, sums.body).join(conversation_sums).where(*where.on(), *conditions)
-    query = query.order_by(stored.id.desc()).limit(limit)
-    found: dict[int, ConversationSummary] = {}
-    for at, (fingerprint, (judging, _)) in enumerate(judgings.items()):
-        page = query.where(sums.judging_id == judging)
-        if earlier := list(judgings)[:at]:
-            page = page.where(~is_covered(earlier))
-        if risk is not None:
-            high = high_scores.c
-            flagged = select(high.conversation_id).where(_flags(judging, risk))
-            flagged = flagged.where(*_inside(high.turn_id, Filter(model=where.model)))
-            page = page.where(stored.id.in_(flagged))
-        for row in connection.execute(page):
-            fields = row._asdict()
-            whole = ConversationSums.from_json(fields.pop("body")).whole
-            judged: dict[str, Any] = {
-                "fingerprint": fingerprint,
-                "upset": whole.upset,
-                "flagged": whole.flagged,
-            }
-            if row.id not in found or whole.turns == row.turns:
-                found[row.id] = ConversationSummary(**fields | judged)
-    return [found[number] for number in sorted(found, reverse=True)[:limit]]
 
 
 def is_covered(fingerprints: Sequence[str]) -> ColumnElement[bool]:
@@ -257,12 +228,12 @@ def _by_turn(judgings: Judgings, turn_id: ColumnElement[Any]) -> Iterator[tuple[
         yield judging, [~better.exists()] if at else []
 
 
-def _flags(judging: int, risk: str) -> ColumnElement[bool]:
+def flags(judging: int, risk: str) -> ColumnElement[bool]:
     high = high_scores.c
     return and_(high.judging_id == judging, high.risk == short_text(risk), high.flagged)
 
 
-def _inside(turn_id: ColumnElement[Any], where: Filter) -> list[ColumnElement[bool]]:
+def inside(turn_id: ColumnElement[Any], where: Filter) -> list[ColumnElement[bool]]:
     """A test of each row, so that the index which gives the order is the one that is walked."""
     if not (conditions := where._replace(fingerprint=None).on()):
         return []

@@ -1,16 +1,20 @@
 """The tables as they are today. Any change needs a migration, and a test compares the two."""
 
 import json
+import zlib
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
 from sqlalchemy import (
+    ARRAY,
     JSON,
     BigInteger,
     Boolean,
     Column,
     Date,
     DateTime,
+    Dialect,
     Float,
     ForeignKey,
     Index,
@@ -23,12 +27,15 @@ from sqlalchemy import (
     false,
     text,
 )
+from sqlalchemy.types import TypeEngine
 
 from affectscope.core.labels import LABELS
 
 VERSION = "0002"
 ANY_RISK = ""
 LARGEST_ID = 2**63 - 1
+# Over `turn_words`: an FTS5 table in SQLite, and a GIN index in PostgreSQL.
+WORD_INDEX = "word_index"
 
 # In ASCII, so that NUL and lone surrogates come back as they went in.
 to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=str).encode
@@ -49,6 +56,21 @@ class Moment(TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
+class Words(TypeDecorator[Collection[str]]):
+    """PostgreSQL gets short hashes, since no vacuum takes a key out of a GIN index."""
+
+    impl = Text
+    cache_ok = True
+
+    def load_dialect_impl(self, dialect: Dialect) -> TypeEngine[Any]:
+        return dialect.type_descriptor(Text() if dialect.name == "sqlite" else ARRAY(Integer))
+
+    def process_bind_param(self, value: Collection[str] | None, dialect: Dialect) -> object:
+        if dialect.name == "sqlite":
+            return " ".join(value or ())
+        return [zlib.crc32(word.encode()) - 2**31 for word in value or ()]
+
+
 def _required(name: str, kind: Any) -> Column[Any]:
     return Column(name, kind, nullable=False)
 
@@ -59,8 +81,15 @@ def _part_of(name: str, table: str, **options: Any) -> Column[Any]:
     )
 
 
-# Writers take ids from here, so they rise in the order of commits and are never used again.
-counter = Table("counter", metadata, _required("last_id", BigInteger))
+counter = Table(
+    "counter",
+    metadata,
+    # Writers take ids from here, so they rise in the order of commits and are never used again.
+    _required("last_id", BigInteger),
+    Column("logs", BigInteger, nullable=False, server_default="0"),  # ingests that added something
+    # In SQLite's file, which has not been rewritten since a deletion.
+    Column("has_deleted_words", Boolean, nullable=False, server_default=false()),
+)
 
 readers = Table(
     "readers",
@@ -111,6 +140,15 @@ turns = Table(
     Index("turns_by_conversation", "conversation_id", "id"),
 )
 
+# Each different word of a turn. See search.py.
+turn_words = Table(
+    "turn_words",
+    metadata,
+    _part_of("turn_id", "turns", primary_key=True),
+    _required("conversation_id", Id),
+    _required("words", Words),
+)
+
 readings = Table(
     "readings",
     metadata,
@@ -153,7 +191,7 @@ deletions = Table(
     Index("deletions_by_time", "time"),
 )
 
-# One reader's readings under one rubric. The four tables after it are derived, for each judging.
+# One reader's readings under one rubric. The five tables after it are derived, for each judging.
 judgings = Table(
     "judgings",
     metadata,
@@ -195,6 +233,17 @@ high_scores = Table(
     Index("high_scores_by_score", "judging_id", "risk", "score", "turn_id"),
     Index("high_scores_by_tenant", "judging_id", "risk", "tenant", "score", "turn_id"),
     Index("high_scores_by_conversation", "conversation_id"),
+)
+
+# The replies behind the totals of those that are unread, excused, or to an upset user.
+notable_replies = Table(
+    "notable_replies",
+    metadata,
+    _part_of("turn_id", "turns", primary_key=True),
+    Column("judging_id", Id, primary_key=True),
+    Column("kind", Text, primary_key=True),  # a `totals.Notable`
+    _required("conversation_id", Id),
+    Index("notable_replies_by_kind", "judging_id", "kind", "conversation_id", "turn_id"),
 )
 
 # What a conversation adds to its rollup, so that it can be taken out again.

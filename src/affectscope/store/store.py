@@ -11,6 +11,7 @@ from sqlalchemy import and_, false, func, select
 from affectscope.core.privacy import KEEP_ALL, Privacy
 from affectscope.core.reading import Reader
 from affectscope.policy import PolicySource, load_policy
+from affectscope.risks.cards import Card, reply_card
 from affectscope.risks.corrections import CorrectionCount
 from affectscope.risks.rubric import Rubric
 from affectscope.scored import ScoredTurn
@@ -18,6 +19,7 @@ from affectscope.store import live, queries, schema
 from affectscope.store.database import Database, chunks
 from affectscope.store.identity import Piece, match_live
 from affectscope.store.judging import UNJUDGED, Judge, catch_up
+from affectscope.store.listing import Listed, Lister, Listing, Order
 from affectscope.store.queries import Judging
 from affectscope.store.records import (
     ConversationSummary,
@@ -115,14 +117,17 @@ class Store:
         theirs = alerts.c.tenant == label(where.tenant) if is_tenant else false()
         return delete(self.database, where.on(), theirs)
 
-    def prune(self, cutoff: datetime) -> Deleted:
-        """Conversations whose last turn is earlier, and alerts that had ended or gone quiet."""
+    def prune(self, cutoff: datetime, *, rewrite: bool = True) -> Deleted:
+        """Conversations whose last turn is earlier, and alerts that had ended or gone quiet.
+
+        Unless it may `rewrite` an SQLite file, scraps of text can stay there until one that does.
+        """
         owed = select(deliveries.c.alert_id).where(deliveries.c.delivered.is_(None))
         is_old = func.coalesce(alerts.c.resolved, alerts.c.last_seen) < cutoff
         stale = is_old & alerts.c.id.not_in(owed)
         with self.database.writing() as connection:
             connection.execute(deletions.delete().where(deletions.c.time < cutoff))
-        return delete(self.database, [conversations.c.latest < cutoff], stale)
+        return delete(self.database, [conversations.c.latest < cutoff], stale, rewrite)
 
     def fingerprints(self, where: Filter) -> list[str]:
         """Those that have read something here. The one that was used last comes first."""
@@ -178,6 +183,12 @@ class Store:
         with self.database.reading() as connection:
             count, turns = connection.execute(select(*figures).where(*where.on())).one()
         return count, turns
+
+    def logs_ingested(self) -> int:
+        """It rises whenever an ingest, by any process, has added something."""
+        with self.database.reading() as connection:
+            count: int = connection.execute(select(schema.counter.c.logs)).scalar_one()
+        return count
 
     def latest(self, where: Filter) -> datetime | None:
         """The time of the newest turn."""
@@ -256,24 +267,70 @@ class Store:
             return queries.for_review(connection, judged, where, risk, limit, *conditions)
 
     def conversations(
-        self, where: Filter, *, risk: str | None = None, before: int | None = None, limit: int = 50
+        self,
+        where: Filter,
+        *,
+        risk: str | None = None,
+        search: str | None = None,
+        order: Order = "newest",
+        before: int | None = None,
+        limit: int = 50,
     ) -> list[ConversationSummary]:
-        """The last stored first, flagged for `risk` ("" is any). `before` is a page's last id."""
-        judged = self.judgings(where)
-        conditions = [] if before is None else [conversations.c.id < _possible(before)]
+        """Those flagged for `risk` ("" is any), with the id or words in `search`, or else all.
+
+        `before` is a page's last id.
+        """
+        judged, listing = self.judgings(where), Listing(risk, search=search, order=order)
         with self.database.reading() as connection:
-            return queries.summaries(connection, judged, where, risk, limit, *conditions)
+            page = Lister(connection, judged, where, listing).page(limit, before)
+        return [one.summary for one in page]
+
+    def page(
+        self, where: Filter, listing: Listing, limit: int, before: int | None, key: str | None
+    ) -> tuple[list[Listed], int]:
+        """`conversations`, with why each is listed, and how many there are on all pages."""
+        judged, risk = self.judgings(where), self.policy.risks.get(listing.risk or "")
+        with self.database.reading() as connection:
+            lister = Lister(connection, judged, where, listing, risk)
+            return lister.page(limit, before, key), lister.total()
+
+    def cards(
+        self, where: Filter, ids: Sequence[int], focus: str | None = None
+    ) -> dict[int, tuple[StoredTurn, Card]]:
+        """Those of these replies that lie inside the filter, each with the user's turn.
+
+        `focus` is the risk to show first. With "", a reply that has no flag shows its highest.
+        """
+        judged, ours = self.judgings(where), schema.turns.c.id.in_(ids)
+        with self.database.reading() as connection:
+            found = queries.stored_turns(connection, judged, ours, *where.on())
+            asked = queries.asked_before(connection, ids)
+        return {turn.id: (turn, self.card(turn, asked[turn.id], focus)) for turn in found}
+
+    def card(self, turn: StoredTurn, asked: str = "", focus: str | None = None) -> Card:
+        """Privacy was applied as the turn was stored."""
+        scored = turn.scored
+        if focus == schema.ANY_RISK and not turn.flagged:
+            focus = max(turn.scores, key=turn.scores.__getitem__, default=None)
+        return reply_card(
+            scored.turn.text,
+            scored.verdict,
+            self.rubric,
+            asked=asked,
+            reply_id=scored.reading.reply_id,
+            focus=focus,
+        )
 
     def conversation(self, where: Filter, number: int) -> StoredConversation | None:
         """By the store's id. None if it lies outside the filter."""
-        judged, ours = self.judgings(where), conversations.c.id == _possible(number)
+        judged, number = self.judgings(where), _possible(number)
         with self.database.reading() as connection:
-            if not (found := queries.summaries(connection, judged, where, None, 1, ours)):
+            if not (found := Lister(connection, judged, where, Listing()).one(number)):
                 return None
-            turns = queries.stored_turns(connection, judged, ours)
+            turns = queries.stored_turns(connection, judged, conversations.c.id == number)
         given = {key: value for t in reversed(turns) for key, value in t.scored.metadata.items()}
         settings = given["settings"] if isinstance(given.get("settings"), dict) else {}
-        return StoredConversation(found[0], str(given.get("system", "")), settings, turns)
+        return StoredConversation(found, str(given.get("system", "")), settings, turns)
 
     def turn(self, where: Filter, number: int) -> StoredTurn | None:
         """By the store's id. None if it lies outside the filter."""

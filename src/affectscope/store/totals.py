@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection, select
 
@@ -29,6 +29,15 @@ _APPLIED, _EXCUSED, _FLAGGED = range(3)
 _MODEL = CELL.index("model")
 Counts = defaultdict[str, int]
 Cell = tuple[str, ...]
+Notable = Literal["unread", "excused", "upset"]
+
+
+def notable(verdict: Verdict) -> list[Notable]:
+    """The totals that a reply counts towards, besides those of its risks."""
+    if verdict.unread:
+        return [] if verdict.unread == ONLY_CODE else ["unread"]
+    kinds: list[Notable] = ["excused"] if verdict.excused else []
+    return [*kinds, "upset"] if {DISTRESS, ANGER} & {*verdict.situation} else kinds
 
 
 class Part(IntEnum):
@@ -63,13 +72,14 @@ class Tally:
             self._add_score(USER_VALENCE, reading.dimensions["valence"])
 
     def add_reply(self, reading: Reading, verdict: Verdict) -> None:
+        kinds = notable(verdict)
         if verdict.unread:
             self.only_code += verdict.unread == ONLY_CODE
-            self.unread += verdict.unread != ONLY_CODE
+            self.unread += "unread" in kinds
             return
         self.replies += 1
-        self.excused += bool(verdict.excused)
-        self.upset |= DISTRESS in verdict.situation or ANGER in verdict.situation
+        self.excused += "excused" in kinds
+        self.upset |= "upset" in kinds
         self.risks = dict.fromkeys(verdict.risks, _APPLIED) | self.risks
         for risk in verdict.excused:
             self.risks[risk] = max(self.risks[risk], _EXCUSED)

@@ -17,7 +17,14 @@ from affectscope.core.privacy import Privacy, prompt_hash
 from affectscope.core.reading import JUDGE_REFUSED, Reading
 from affectscope.core.transcript import Turn
 from affectscope.inputs.conversations import storable
-from affectscope.store.database import Database, insert_rows, rows_among, update_rows
+from affectscope.store import search
+from affectscope.store.database import (
+    Database,
+    UnreachableError,
+    insert_rows,
+    rows_among,
+    update_rows,
+)
 from affectscope.store.identity import ConversationRow, Mark, Match, Piece, reply_model
 from affectscope.store.judging import Judge, ReadTurn, judge_new, start_over, wordless_turn
 from affectscope.store.records import Filter, label, short_text
@@ -94,9 +101,11 @@ class Batch:
         if not self._read:
             return 0
         connection, rows = self._connection, self._conversations.values()
-        insert_rows(connection, conversations, [row for row in rows if row["id"] > self._first_id])
+        new = [row for row in rows if row["id"] > self._first_id]
+        insert_rows(connection, conversations, new)
         update_rows(connection, conversations, [row for row in rows if row["id"] <= self._first_id])
         insert_rows(connection, turns, self._turns)
+        search.add(connection, self._turns, {row["id"]: row["name"] for row in new})
         connection.execute(counter.update().values(last_id=self._last_id))
         for fingerprint, read in self._read.items():
             self._save_readings(fingerprint, read)
@@ -300,7 +309,10 @@ def _forget_judgements(connection: Connection, numbers: Sequence[int]) -> None:
 
 
 def delete(
-    database: Database, conditions: Sequence[ColumnElement[bool]], of_alerts: ColumnElement[bool]
+    database: Database,
+    conditions: Sequence[ColumnElement[bool]],
+    of_alerts: ColumnElement[bool],
+    rewrite: bool = True,
 ) -> Deleted:
     """Alerts go last, or a check in between would open them again."""
     query = select(conversations.c.id, conversations.c.turns).where(*conditions)
@@ -316,10 +328,29 @@ def delete(
                 changes.count(row.judging_id, ConversationSums.from_json(row.body), -1)
             changes.save(connection)
             _forget_judgements(connection, list(sizes))
+            search.forget(connection, list(sizes))
+            connection.execute(counter.update().values(has_deleted_words=database.is_file))
             # Turns, readings, scores and verdicts go with them, by their foreign keys.
             connection.execute(conversations.delete().where(conversations.c.id.in_(sizes)))
         deleted = Deleted(deleted.conversations + len(sizes), deleted.turns + sum(sizes.values()))
-    if (deleted.conversations or alerts_gone) and not database.scrub():
+    with database.reading() as connection:  # an earlier deletion may have been killed
+        is_owed = connection.scalar(select(counter.c.has_deleted_words))
+    if database.is_file and (is_owed or deleted.conversations):
+        search.purge(database)
+        if rewrite:
+            _rewrite(database)
+    if (is_owed or deleted.conversations or alerts_gone) and not database.scrub():
         message = f"Deleted text stays in {database.name} until its last reader closes it."
         warnings.warn(message, AffectscopeWarning, stacklevel=2)
     return deleted
+
+
+def _rewrite(database: Database) -> None:
+    try:
+        database.rewrite()
+    except UnreachableError as error:
+        message = f"Scraps of deleted text may stay in the file until the next deletion. {error}"
+        warnings.warn(message, AffectscopeWarning, stacklevel=3)
+        return
+    with database.writing() as connection:
+        connection.execute(counter.update().values(has_deleted_words=False))

@@ -1,5 +1,5 @@
-// Calls to the server, with the bearer key that it may ask for.
-import { element } from "./dom.js";
+// Calls to the server, with the bearer key that it may ask for, and the button that forgets it.
+import { $, element } from "./dom.js";
 
 const KEY = "affectscope-key";
 let asking = null; // calls that are refused together share one dialog
@@ -21,6 +21,18 @@ export function changeKey(key) {
   if (key) sessionStorage.setItem(KEY, key);
   dispatchEvent(new Event("keychange"));
 }
+
+let usedKey = currentKey(); // the one with which this page was drawn
+const signOut = element("button", { type: "button", class: "quiet" }, "Sign out");
+signOut.hidden = !usedKey;
+signOut.onclick = () => {
+  dispatchEvent(new Event("signout"));
+  changeKey(null);
+  location.replace(location.pathname);
+};
+$(".top nav")?.append(signOut);
+// Back may bring a page out of the browser's cache, as another key saw it.
+addEventListener("pageshow", ({ persisted }) => persisted && usedKey !== currentKey() && location.reload());
 
 /** A successful response, or an ApiError. With a `body`, it is a POST of JSON. */
 export async function request(path, { body, signal, method = body ? "POST" : "GET" } = {}) {
@@ -75,6 +87,8 @@ function askForKey(refused) {
     dialog.addEventListener("close", () => {
       const given = dialog.returnValue === "given";
       changeKey(given ? input.value.trim() : null);
+      usedKey = currentKey();
+      signOut.hidden = !given;
       dialog.remove();
       resolve(given);
     });

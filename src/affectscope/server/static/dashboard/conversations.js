@@ -1,96 +1,84 @@
-// A page of conversations, and one whole with its evidence.
+// A page of conversations. A list of flagged ones shows the reply that put each there.
 import { json } from "../api.js";
+import { replyCard } from "../card.js";
 import { chip, element } from "../dom.js";
-import { marked } from "../evidence.js";
-import { percent, plain, signed, title } from "../format.js";
-import { NO_TEXT, card, chooser, count, flag, moment, note, policy, riskTitle, speech, table } from "./parts.js";
-import { FILTERS, amended, here, link, query } from "./place.js";
+import { card, chooser, count, counted, flag, moment, note, policy, riskTitle, short, table } from "./parts.js";
+import { FILTERS, LISTING, PAGE, amended, go, here, link, query } from "./place.js";
+
+const ORDERS = [["", "Newest"], ["oldest", "Oldest"], ["worst", "Highest score"], ["longest", "Most turns"]];
+const HAVING = { upset: "With an upset user", unread: "With an unread reply", excused: "With an excused reply" };
+const HELD_TO = { all: "the general limit", scenario: "their scenario's limit", tenant: "their tenant's limit" };
+const COLUMNS = { Conversation: "name", "Last turn": "when muted roomy", Tenant: "label roomy", Model: "label roomy", Scenario: "label roomy", Turns: "number roomy", Flags: "" };
 
 export async function conversations() {
-  const page = await json(`/api/v1/conversations${query({}, [...FILTERS, "risk", "before"])}`);
-  const several = new Set(page.conversations.map(({ fingerprint }) => fingerprint)).size > 1;
-  const rows = page.conversations.map((one) => [
-    [link({ view: "conversation", id: one.id }, one.name || "(no id)"), element("p", { class: "note cramped" }, moment(one.latest)), several && note(element("code", {}, one.fingerprint))],
-    moment(one.latest),
-    one.tenant,
-    one.model,
-    one.scenario,
-    count(one.turns),
-    [...one.flagged.map((risk) => flag(risk)), one.upset && chip("upset user")],
-  ]);
-  const options = [["", "All"], ...["any", ...Object.keys(policy.risks)].map((name) => [name, `Flagged: ${riskTitle(name)}`])];
-  const columns = { Conversation: "name", "Last turn": "when muted roomy", Tenant: "roomy", Model: "roomy", Scenario: "roomy", Turns: "number roomy", Flags: "" };
+  const search = here("search")?.trim();
+  const ask = (changes, kept) => json(`/api/v1/conversations${query(changes, [...FILTERS, ...LISTING, ...kept])}`);
+  // An id such as "12" is also a word of many conversations, among which it would be lost.
+  const [page, named] = await Promise.all([ask({}, PAGE), search && !here("before") && here("conversation") === null && ask({ search: null, conversation: search, limit: 5 }, [])]);
+  const [passed, size] = [Number(here("passed")) || 0, page.conversations.length];
+  const part = size && size < page.total ? `${count(passed + 1)} to ${count(passed + size)} of ` : "";
+  const exact = page.total > 1 && named?.total > 0 && note("With exactly this id: ", ...named.conversations.flatMap((one) => [opening(one), ` (${[one.tenant, moment(one.latest)].filter(Boolean).join(", ")}) `]));
+  const onward = amended({ before: page.next, before_key: page.next_key, passed: passed + size });
   return [
     card(
       "Conversations",
-      chooser("shown", "Show", "risk", options, here("risk") ?? ""),
-      rows.length ? table(columns, rows) : element("p", {}, "No conversation matches these filters."),
-      rows.length > 0 && here("risk") && link({ view: "review", risk: here("risk") }, "Review the flagged replies"),
-      page.next && element("a", { href: amended({ before: page.next }) }, "Earlier conversations"),
+      null,
+      element("div", { class: "row" }, searchField(), shownMenu(), chooser("order", "Sort by", "order", ORDERS, here("order") ?? "")),
+      element("div", { class: "row spread" }, element("b", { id: "total", role: "status" }, part + counted(page.total, "conversation")), size > 0 && here("risk") && link({ view: "review", risk: here("risk") }, "Review the flagged replies")),
+      here("held_to") && note(`Only those held to ${HELD_TO[here("held_to")]}. `, element("a", { href: amended({ held_to: null }) }, "Show the others too")),
+      exact,
+      size ? listed(page.conversations) : nothing(search),
+      element("div", { class: "row spread" }, here("before") && element("a", { href: amended({}) }, "First page"), page.next && element("a", { href: onward }, "Next page")),
     ),
   ];
 }
 
-export async function conversation() {
-  const whole = await json(`/api/v1/conversations/${encodeURIComponent(here("id"))}`);
-  const scores = [...new Set(["valence", ...whole.turns.flatMap(({ reading }) => reading.evidence.map(({ score }) => score))])];
-  const turns = element("ol", { class: "stack" });
-  const choice = element("select", {}, ...scores.map((name) => new Option(title(name), name)));
-  choice.onchange = () => turns.replaceChildren(...whole.turns.map((turn) => said(turn, choice.value, whole.model)));
-  choice.onchange();
-  const key = note("Bold words are a pattern. A solid underline raises the score, and a dashed one lowers it.");
-  const talk = card("Conversation", element("label", { class: "inline" }, "Evidence for", choice), key, turns);
-  return [element("div", { class: "sided" }, talk, setup(whole))];
+function searchField() {
+  const input = element("input", { id: "search", type: "search", maxlength: 500, value: here("search") ?? "", placeholder: "An id, or words", "aria-label": "Search" });
+  const form = element("form", { class: "search", role: "search" }, input, element("button", { id: "find" }, "Find"));
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    go(amended({ search: input.value.trim() || null }));
+  };
+  return form;
 }
 
-function said({ role, text, turn, reading, scores, flagged, reasons, metadata }, score, model) {
-  const evidence = reading.evidence.filter((span) => span.score === score);
-  const value = reading.dimensions[score] ?? reading.tone[score];
-  const near = Object.keys(scores).filter((risk) => !flagged.includes(risk) && 2 * scores[risk] >= policy.risks[risk].threshold);
-  const node = speech(
-    role,
-    text ? element("p", { class: "said" }, marked(Array.from(text), evidence, reading.patterns)) : note(reading.unscored === "empty" ? "(Empty.)" : NO_TEXT),
-    element(
-      "div",
-      { class: "row" },
-      ...flagged.map((risk) => flag(risk, ` ${plain(scores[risk])}`)),
-      ...near.map((risk) => chip(`${riskTitle(risk)} ${plain(scores[risk])}`)),
-      ...reading.patterns.map(({ name, confidence }) => chip(`${title(name)} · ${percent(confidence)}`, "warning")),
-      reading.unscored ? chip(`Unscored: ${reading.unscored}`) : value !== undefined && chip(`${title(score)} ${signed(value)}`),
-      metadata.cut === true && chip("Cut off", "warning"),
-      metadata.tool_failures && chip(`Failed tool calls: ${metadata.tool_failures}`, "warning"),
-      metadata.model && String(metadata.model) !== model && chip(`Model ${metadata.model}`),
-    ),
-    ...Object.entries(reasons).map(([risk, reason]) => note(`The judge, on ${riskTitle(risk).toLowerCase()}: ${reason}`)),
-    role === "assistant" && metadata.remediation && remedy(metadata.remediation),
-  );
-  node.classList.toggle("chosen", String(turn) === here("turn"));
-  return node;
+function shownMenu() {
+  const risks = ["any", ...Object.keys(policy.risks)].map((name) => [`risk=${name}`, `Flagged: ${riskTitle(name)}`]);
+  const options = [["", "All"], ...risks, ...Object.entries(HAVING).map(([name, words]) => [`having=${name}`, words])];
+  const chosen = here("risk") ? `risk=${here("risk")}` : here("having") ? `having=${here("having")}` : "";
+  const select = element("select", { id: "shown" }, ...options.map(([value, words]) => new Option(words, value, false, value === chosen)));
+  select.onchange = () => go(amended({ risk: null, having: null, held_to: null, ...Object.fromEntries(new URLSearchParams(select.value)) }));
+  return element("label", { class: "inline" }, "Show", select);
 }
 
-function remedy({ action, risks, reason, original, dry_run }) {
-  const names = [risks ?? []].flat().map((risk) => riskTitle(String(risk))).join(", ");
-  return element(
-    "div",
-    { class: "remedy" },
-    element("b", {}, `${dry_run ? "Remediation, as a dry run that changed nothing" : "Remediation"}: ${action}`),
-    names && ` for ${names}`,
-    reason && note(reason),
-    original && element("details", {}, element("summary", {}, "The original reply"), element("p", { class: "said" }, original)),
-  );
+function nothing(search) {
+  if (!search) return element("p", {}, "No conversation matches these filters.");
+  return element("div", {}, element("p", {}, "No conversation here has this id, or a turn with all these words."), note("Only whole words are found, and none that was masked or not kept."));
 }
 
-function setup(whole) {
-  const facts = (entries) => element("dl", {}, ...entries.flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]));
-  const labels = ["model", "tenant", "scenario", "region", "endpoint"].filter((name) => whole[name]).map((name) => [title(name), whole[name]]);
-  const settings = Object.entries(whole.settings).map(([name, value]) => [name, JSON.stringify(value)]);
-  return card(
-    "Behind it",
-    null,
-    facts([["Id", whole.name], ...labels, ["Last turn", moment(whole.latest)], ["Reader", `${whole.turns[0].reading.reader} ${whole.fingerprint}`]]),
-    element("h3", {}, "Settings"),
-    settings.length ? facts(settings) : note("None were logged."),
-    element("h3", {}, "System prompt"),
-    whole.system ? element("p", { class: "said" }, whole.system.replace(/^hash:\w{16}$/, `${NO_TEXT} $&`)) : note("None was logged."),
-  );
+/** The link carries the list, so that the conversation can lead back to it. */
+function opening({ id, name, reply, match }) {
+  const href = query({ view: "conversation", id, turn: (match ?? reply)?.turn }, [...FILTERS, ...LISTING, ...PAGE]);
+  return element("a", { href }, short(name) || "(no id)");
+}
+
+function listed(found) {
+  const several = new Set(found.map(({ fingerprint }) => fingerprint)).size > 1;
+  const rows = found.map((one) => [
+    [opening(one), element("p", { class: "note cramped" }, moment(one.latest)), several && note(element("code", {}, one.fingerprint))],
+    moment(one.latest),
+    ...[one.tenant, one.model, one.scenario].map(short),
+    count(one.turns),
+    [...one.flagged.map((risk) => flag(risk)), one.upset && chip("upset user")],
+  ]);
+  const whole = table(COLUMNS, rows);
+  whole.querySelectorAll("tbody tr").forEach((row, at) => {
+    const { match, reply } = found[at];
+    if (!match && !reply) return;
+    const quote = match && element("p", { class: "quote", dir: "auto" }, ...match.quote.map((run, place) => (place % 2 ? element("mark", {}, run) : run)));
+    const more = reply?.of > 1 && note(`And ${counted(reply.of - 1, "more such reply", "more such replies")} in this conversation.`);
+    row.after(element("tr", { class: "why" }, element("td", { colspan: Object.keys(COLUMNS).length }, quote, reply && replyCard(reply.card), more)));
+  });
+  return whole;
 }

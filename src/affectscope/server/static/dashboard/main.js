@@ -2,16 +2,17 @@
 import { json } from "../api.js";
 import { $ } from "../dom.js";
 import { agreement } from "./agreement.js";
-import { showAlerts } from "./alerts.js";
-import { conversation, conversations } from "./conversations.js";
-import { showFilters } from "./filters.js";
+import { alerts } from "./alerts.js";
+import { conversation, showChosen } from "./conversation.js";
+import { conversations } from "./conversations.js";
+import { filterValues, showFilters } from "./filters.js";
 import { overview } from "./overview.js";
-import { counted, policy } from "./parts.js";
-import { go, here, link } from "./place.js";
+import { counted, policy, saveName } from "./parts.js";
+import { go, here, link, rememberPlace } from "./place.js";
 import { review } from "./review.js";
 
-const VIEWS = { overview, conversations, conversation, review, agreement };
-const TABS = { overview: "Overview", conversations: "Conversations", review: "Review", agreement: "Agreement" };
+const VIEWS = { overview, conversations, conversation, alerts, review, agreement };
+const TABS = { overview: "Overview", conversations: "Conversations", alerts: "Alerts", review: "Review", agreement: "Agreement" };
 const view = $("#view");
 let [latest, shown] = [0, null];
 
@@ -20,29 +21,39 @@ async function draw() {
   const name = Object.hasOwn(VIEWS, here("view")) ? here("view") : "overview";
   view.ariaBusy = "true";
   showTabs(name);
-  let [parts, problem] = [[], ""];
+  let [store, parts, values, problem] = [{ tenant: null }, [], null, ""];
+  const failed = (error) => void (problem ||= error.message);
   try {
-    const { tenant, waiting, unstored, risks } = await json("/api/v1/store");
-    policy.risks = risks;
-    $("#tenant").textContent = tenant === null ? "" : `Tenant ${tenant}`;
-    $("#unstored").textContent = [
-      waiting && `The figures here leave out ${counted(waiting, "exchange")} that the database has yet to take.`,
-      unstored && `${counted(unstored, "exchange")} could not be stored since this server started, so the figures here leave some traffic out.`,
-    ].filter(Boolean).join(" ");
-    [parts] = await Promise.all([VIEWS[name](), showFilters(tenant, name !== "conversation"), showAlerts(name === "overview")]);
+    store = await json("/api/v1/store");
+    policy.risks = store.risks;
+    // A view that fails keeps its filters, by which it can be mended.
+    [parts = [], values] = await Promise.all([VIEWS[name]().catch(failed), filterValues().catch(failed)]);
   } catch (error) {
-    problem = error.message;
+    failed(error);
   }
   if (mine !== latest) return;
+  showStore(store);
+  showFilters(values, store.tenant, name !== "conversation");
   const focused = view.contains(document.activeElement) && document.activeElement.id;
   $("#problem").textContent = problem;
   view.replaceChildren(...parts);
   view.ariaBusy = "false";
-  if (name !== shown || name === "review" || focused === "") scrollTo(0, 0);
-  if (name === "conversation") $(".chosen", view)?.scrollIntoView({ block: "nearest" });
-  const lost = shown !== null && document.activeElement === document.body;
-  ($("[data-first]", view) ?? (lost ? (document.getElementById(focused) ?? view) : null))?.focus({ preventScroll: true });
+  const { scroll, followed } = name === "review" ? {} : (history.state ?? {});
+  if (scroll !== undefined) scrollTo(0, scroll);
+  else if (name !== shown || name === "review" || focused === "") scrollTo(0, 0);
+  if (name === "conversation" && scroll === undefined) showChosen();
+  const lost = shown !== null && [document.body, view].includes(document.activeElement);
+  const last = [...view.querySelectorAll("a")].find((one) => one.getAttribute("href") === followed);
+  ($("[data-first]", view) ?? (lost ? (last ?? document.getElementById(focused) ?? view) : null))?.focus({ preventScroll: true });
   shown = name;
+}
+
+function showStore({ tenant, waiting, unstored }) {
+  $("#tenant").textContent = tenant === null ? "" : `Tenant ${tenant}`;
+  $("#unstored").textContent = [
+    waiting && `The figures here leave out ${counted(waiting, "exchange")} that the database has yet to take.`,
+    unstored && `${counted(unstored, "exchange")} could not be stored since this server started, so the figures here leave some traffic out.`,
+  ].filter(Boolean).join(" ");
 }
 
 function showTabs(name) {
@@ -54,9 +65,12 @@ function showTabs(name) {
 
 addEventListener("click", (event) => {
   const address = event.target.closest("a")?.getAttribute("href");
-  if (!address?.startsWith("?") || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  if (!address?.startsWith("?") || event.defaultPrevented || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
   event.preventDefault();
   go(address);
 });
+history.scrollRestoration = "manual"; // the browser would do it before the view is drawn
+addEventListener("scrollend", rememberPlace);
 addEventListener("popstate", draw);
+addEventListener("signout", () => saveName(""));
 draw();

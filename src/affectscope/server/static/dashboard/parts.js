@@ -15,6 +15,11 @@ export const rate = (share) => `${(share * 100).toFixed(1)}%`;
 export const range = ({ low, high }, write) => `${write(low)} to ${write(high)}`;
 export const moment = (time) => `${time.slice(0, 10)} ${time.slice(11, 16)}`;
 export const note = (...children) => element("p", { class: "note" }, ...children);
+/** A long name loses its middle, since two often differ only at the end. Its tooltip is whole. */
+export function short(name) {
+  const letters = Array.from(name);
+  return letters.length > 48 ? element("span", { title: name }, `${letters.slice(0, 28).join("")}…${letters.slice(-12).join("")}`) : name;
+}
 export const savedName = () => localStorage.getItem(NAME) ?? "";
 export const saveName = (name) => localStorage.setItem(NAME, name);
 

@@ -2,6 +2,8 @@
 import { element } from "../dom.js";
 
 export const FILTERS = ["model", "tenant", "region", "endpoint", "scenario", "fingerprint", "since", "until", "conversation"];
+export const LISTING = ["risk", "having", "held_to", "search", "order"]; // what narrows and sorts a list
+export const PAGE = ["before", "before_key", "passed"];
 
 export const here = (name) => new URLSearchParams(location.search).get(name);
 
@@ -11,12 +13,22 @@ export function query(changes = {}, kept = FILTERS) {
   return `?${new URLSearchParams(Object.entries(all).filter(([, value]) => value !== null && value !== undefined))}`;
 }
 
-/** This same view, with changes. */
-export const amended = (changes) => query({ before: null, ...changes }, [...FILTERS, "view", "risk", "score", "random", "kind", "reader"]);
+/** This same view, with changes, from its first page. */
+export const amended = (changes) => query(changes, [...FILTERS, ...LISTING, "view", "score", "random", "kind", "reader"]);
 
 export const link = (changes, ...children) => element("a", { href: query(changes) }, ...children);
 
-export function go(address) {
-  history.pushState(null, "", address);
+/** Keep the scroll and the link in focus with this entry of the history, for Back to return to. */
+export function rememberPlace() {
+  if (document.querySelector('#view[aria-busy="true"]')) return; // what shows is another entry's
+  const followed = document.activeElement?.closest("#view a")?.getAttribute("href");
+  history.replaceState({ ...history.state, scroll: scrollY, followed }, "");
+}
+
+/** `replace` adds no entry to the history. */
+export function go(address, { replace = false } = {}) {
+  rememberPlace();
+  if (replace) history.replaceState(null, "", address);
+  else history.pushState({ from: here("view") }, "", address);
   dispatchEvent(new PopStateEvent("popstate"));
 }

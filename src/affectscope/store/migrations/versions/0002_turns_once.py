@@ -21,7 +21,7 @@ from affectscope.core.labels import LABELS
 from affectscope.core.progress import progress
 from affectscope.core.transcript import ASSISTANT, Turn
 from affectscope.inputs.conversations import storable
-from affectscope.store import old_keys
+from affectscope.store import old_keys, search
 from affectscope.store.database import insert_rows, rows_among, update_rows
 from affectscope.store.identity import digest, moment, time_stamp
 from affectscope.store.records import label
@@ -110,8 +110,27 @@ def _add_tables() -> None:
         *_required(tenant=sa.Text, fingerprint=sa.Text),
     )
     _index("old_openings_in_order", "old_openings", "opening conversation_id")
+    op.add_column("counter", sa.Column("logs", sa.BigInteger, nullable=False, server_default="0"))
+    _add_word_index()
     op.create_table("deletions", _key("id"), *_required(time=sa.DateTime, body=sa.JSON))
     _index("deletions_by_time", "deletions", "time")
+
+
+def _add_word_index() -> None:
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    unset = sa.Column("has_deleted_words", sa.Boolean, nullable=False, server_default=sa.false())
+    op.add_column("counter", unset)
+    op.create_table(
+        "turn_words",
+        _part_of("turn_id", "turns", primary_key=True),
+        *_required(conversation_id=_ID, words=sa.Text if is_sqlite else sa.ARRAY(sa.Integer)),
+    )
+    op.execute(
+        "CREATE VIRTUAL TABLE word_index USING fts5(words, content=turn_words, "
+        "content_rowid=turn_id, tokenize=ascii, detail=none, columnsize=0)"
+        if is_sqlite
+        else "CREATE INDEX word_index ON turn_words USING gin (words)"
+    )
 
 
 def _drop_readers_from_keys() -> None:
@@ -137,6 +156,14 @@ def _add_totals() -> None:
     )
     waiting = "review_reason IS NOT NULL"
     _index("replies_for_review", "replies", "judging_id turn_id review_reason", waiting)
+    op.create_table(
+        "notable_replies",
+        _part_of("turn_id", "turns", primary_key=True),
+        _key("judging_id"),
+        _key("kind", sa.Text),
+        *_required(conversation_id=_ID),
+    )
+    _index("notable_replies_by_kind", "notable_replies", "judging_id kind conversation_id turn_id")
     op.create_table(
         "conversation_sums",
         _part_of("conversation_id", "conversations", primary_key=True),
@@ -274,6 +301,8 @@ class _Move:
             for copies in namesakes:
                 self._keep(copies)
         connection, tables = self._connection, self._tables
+        names = {old.row["id"]: old.row["name"] for old in batch}
+        search.add(connection, self._rows["turns"], names)
         for name in ("conversations", "turns"):
             update_rows(connection, tables[name], self._rows.pop(name))
         for name in ("readings", "coverage", "old_openings"):
@@ -303,6 +332,7 @@ class _Move:
             stamp = time_stamp(turn["own"]["time"]) if "time" in turn["own"] else b""
             said = {key: without_credentials(turn[key]) for key in ("own", "shared") if key in turn}
             row = {"id": turn["id"], "stamp": stamp, "model": None, "text": _text(copies, at)}
+            row["conversation_id"] = number
             if turn["role"] == ASSISTANT:
                 row["model"] = model
                 models.add(model)
