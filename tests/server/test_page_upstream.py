@@ -227,11 +227,15 @@ def test_a_chat_does_not_pass_to_another_key(page, served, upstream):  # noqa: F
     assert "secret" not in page.content() + page.evaluate("JSON.stringify(sessionStorage)")
 
 
-def test_a_chat_does_not_outlive_a_sign_out_on_another_page(chat, served):
+@pytest.mark.parametrize("on_dashboard", [False, True])
+def test_a_chat_does_not_outlive_a_sign_out(chat, served, on_dashboard):
     exchange(chat, "A secret")
-    chat.goto(f"{served.url}/dashboard")
-    chat.evaluate("import('/static/api.js').then(api => api.changeKey(null))")
-    chat.go_back()
+    if on_dashboard:
+        chat.goto(f"{served.url}/dashboard")
+    with chat.expect_event("load"):
+        button(chat, "Sign out").click()
+    if on_dashboard:
+        chat.go_back()
     sign_in(chat, served.key)
     assert "secret" not in chat.content() + chat.evaluate("JSON.stringify(sessionStorage)")
 
