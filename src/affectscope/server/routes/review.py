@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Response
 from pydantic import Field, StrictBool, StringConstraints
 
-from affectscope.core.transcript import ASSISTANT, USER
+from affectscope.core.transcript import ASSISTANT
 from affectscope.risks.cards import reply_card
 from affectscope.risks.corrections import line_to_add
 from affectscope.risks.rubric import Rubric
@@ -14,13 +14,12 @@ from affectscope.server.routes.common import Body, Where, known_risk, opened
 from affectscope.server.service import Served
 from affectscope.server.wire import ApiError, Json
 from affectscope.store import Filter, Store, random_review, review
-from affectscope.store.queries import conversation_so_far
+from affectscope.store.queries import asked_before
 from affectscope.store.records import StoredTurn
 
 router = APIRouter(prefix="/api/v1/review", tags=["Review"])
 Reviewer = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 _MOST_COUNTED, _EARLIER_TURNS, _LATEST_VERDICTS, _PAGE = 100, 6, 20, 20
-_LOOK_BACK = 50  # turns, for the user's message: an agent may speak many times after one
 
 
 class ReviewerRequest(Body):
@@ -209,8 +208,7 @@ def _card(store: Store, reply: StoredTurn, focus: str | None = None) -> dict[str
 
 def _asked(store: Store, reply: StoredTurn) -> str:
     with store.database.reading() as connection:
-        talk = conversation_so_far(connection, reply.conversation_id, _LOOK_BACK, through=reply.id)
-    return next((turn.text for turn in reversed(talk.turns) if turn.role == USER), "")
+        return asked_before(connection, [reply.id])[reply.id]
 
 
 def _place(reply: StoredTurn) -> dict[str, Any]:
