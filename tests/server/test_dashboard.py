@@ -167,6 +167,18 @@ def test_odd_data_spoils_no_layout(page, url, width, scheme):
     assert points.last.bounding_box()["width"] > 30
 
 
+def test_no_check_is_not_taken_for_no_alert(page, url):
+    status = {"check_every": 3600, "check_due": True}
+    page.route(
+        "**/api/v1/alerts?*", lambda route: route.fulfill(json=route.fetch().json() | status)
+    )
+    page.goto(f"{url}?view=alerts")
+    expect(page.locator("#checked")).to_have_text("Drift has not been checked yet.")
+    status |= {"check_failed": True}
+    expect(page.locator("#checked.problem")).to_contain_text("The latest try failed")
+    page.unroute_all(behavior="wait")
+
+
 def test_alerts_from_the_first_log_to_signing_out(page, serve, keys, tmp_path):
     other, db = add_key(keys.file, "birch"), tmp_path / "s.db"
     url = serve("--reader", "rules", "--db", db, "--keys", keys.file)

@@ -24,6 +24,7 @@ def test_a_search_is_an_id_or_the_words_of_one_turn_and_never_syntax(store, fill
             chat("My REFUND is late, near the Café.", "Not or and.", id="Ab-12", tenant="a"),
             chat("The refund came.", "It was late.", id="x", tenant="b"),
             chat("我想退款。", "x" * 5000, id="%", tenant="b"),
+            chat("Hi", id="q" * 300, tenant="a"),
         ]
     )
     expected = {
@@ -46,6 +47,7 @@ def test_a_search_is_an_id_or_the_words_of_one_turn_and_never_syntax(store, fill
         "\0\ud800": [],
     }
     assert {words: found(store, words) for words in expected} == expected
+    assert len(found(store, "q" * 300)) == 1
     assert found(store, "refund", Filter("b")) == ["x"]
     assert store.page(Filter("b"), Listing(search="café"), 9, None, None) == ([], 0)
 

@@ -77,8 +77,9 @@ class Lister:
         if text := (listing.search or "").strip():
             is_named = _stored.name == short_text(text)
             has_words = search.has_words(connection, text)
-            # An id's words are in the index, so only one that has none needs to be compared.
-            self._conditions.append(has_words if search.words_of(text) else is_named)
+            # An id's words are in the index, unless it has none, or is too long to be kept whole.
+            is_indexed = search.words_of(text) and short_text(text) == text
+            self._conditions.append(has_words if is_indexed else or_(has_words, is_named))
 
     def total(self) -> int:
         query = select(func.count()).select_from(conversations).where(*self._conditions)
@@ -112,7 +113,7 @@ class Lister:
         return next(self._summaries(self._connection.execute(query).all()), None)
 
     def _replies(self, page: Sequence[ConversationSummary]) -> dict[int, list[int]]:
-        found = defaultdict(list)
+        found: defaultdict[int, list[int]] = defaultdict(list)
         worst = [] if self._listing.risk is None else [-high_scores.c.score]
         for fingerprint, (judging, _) in self._judgings.items():
             numbers = [one.id for one in page if one.fingerprint == fingerprint]
@@ -124,9 +125,10 @@ class Lister:
                     found[row.conversation_id].append(row.turn_id)
         return found
 
-    def _causes(self, judging: int) -> list[Select[Any]]:
+    def _causes(self, judging: int) -> list[Select[*tuple[Any, ...]]]:
         """For each thing that is asked of a conversation, the replies that have it."""
-        risk, having, high, notable = *self._listing[:2], high_scores.c, notable_replies.c
+        risk, having = self._listing.risk, self._listing.having
+        high, notable = high_scores.c, notable_replies.c
         asked = [] if risk is None else [(high, flags(judging, risk))]
         if having:
             asked.append((notable, and_(notable.judging_id == judging, notable.kind == having)))

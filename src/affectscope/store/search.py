@@ -101,6 +101,7 @@ def _quote(text: str, words: set[str]) -> list[str]:
     if (first := next(hits, None)) is None:
         return []  # it was the conversation's id that matched
     start = max(first.start() - _LEAD_IN, 0)
+    start = start and (text.find(" ", start, first.start()) + 1 or start)
     runs, at, end = [text[start : first.start()], first[0]], first.end(), start + _LONGEST_QUOTE
     for found in _WORD.finditer(text, at, end):
         if words_of(found[0]) & words:

@@ -52,9 +52,9 @@ function drawnAll(found, isWhole, refresh) {
     element("p", { id: "checked", class: found.check_failed ? "problem" : "note" }, ...summary.filter(Boolean).flatMap((part) => [part, " "])),
     ...found.cannot_tell.map((text) => element("p", { class: "problem" }, text)),
     // Several are folded, or they would push the figures off the screen.
-    ...lasting.map((alert) => Object.assign(drawn(alert, refresh), { open: lasting.length === 1 })),
+    ...lasting.map((alert) => Object.assign(drawn(alert, isWhole, refresh), { open: lasting.length === 1 })),
     remarks.length && element("details", {}, element("summary", {}, `Notes on drift (${remarks.length})`), ...remarks.map((text) => note(text))),
-    ...(isWhole ? [element("h2", {}, "Resolved"), ...ended.map((alert) => drawn(alert)), !ended.length && note("No alert here has been resolved."), found.more_resolved && earlier(ended.length)] : []),
+    ...(isWhole ? [element("h2", {}, "Resolved"), ...ended.map((alert) => drawn(alert, isWhole)), !ended.length && note("No alert here has been resolved."), found.more_resolved && earlier(ended.length)] : []),
   ];
 }
 
@@ -70,7 +70,7 @@ function freshness({ checked, now, check_every, check_due, check_failed }) {
 // An alert's links leave the page's filters behind, which could hide its conversations.
 const to = (changes, words) => element("a", { href: query(changes, []) }, words);
 
-function drawn(alert, refresh) {
+function drawn(alert, isWhole, refresh) {
   const { id, state, acknowledged_by, tenant, model, scenario, fingerprint, headline, detail, since, resolved, risk, examples, changed } = alert;
   const isRisk = risk !== "unread_replies"; // an unread reply has no flag to filter by, and nothing to review
   const behind = { tenant, model, scenario, fingerprint, risk: isRisk ? risk : null, since: since.slice(0, 10), until: resolved?.slice(0, 10) };
@@ -84,7 +84,6 @@ function drawn(alert, refresh) {
     { class: "stack" },
     element("p", {}, detail),
     changed.length > 0 && element("div", {}, element("h3", {}, "Also changed, which may be the cause"), element("ul", { class: "changes" }, ...changed.map((text) => element("li", { class: "note" }, text)))),
-    cards.length > 0 && element("ol", { class: "examples", "aria-label": "Flagged replies" }, ...cards),
     element(
       "div",
       { class: "row" },
@@ -92,6 +91,7 @@ function drawn(alert, refresh) {
       isRisk ? to({ view: "review", ...behind }, "Review the flagged replies") : to({ view: "conversations", ...behind, having: "unread" }, "See the unread replies"),
       state === "open" && acknowledgement(id, refresh),
     ),
+    cards.length > 0 && element("details", isWhole ? { open: "" } : {}, element("summary", {}, "Some of the flagged replies"), element("ol", { class: "examples" }, ...cards)),
   );
   return element("details", { class: "card alert", "data-state": state }, element("summary", {}, standing, " ", element("b", {}, headline)), particulars);
 }
