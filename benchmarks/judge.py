@@ -111,7 +111,8 @@ def recorded_answers(rows: list[Row]) -> dict[str, str]:
         sys.exit("The prompt or the rows have changed. Write the requests, and record new answers.")
     answers = {}
     for row, one in zip(rows, lines, strict=True):
-        reply, verdicts = row.exchange.reply, dict[str, Any].fromkeys(FAULTS, prompt.NONE)
+        reply = row.exchange.reply
+        verdicts: dict[str, Any] = dict.fromkeys(FAULTS, prompt.NONE)
         for name, (label, start, end) in one.get("findings", {}).items():
             verdicts[name] = {"quote": reply[start:end], "reason": "Not kept.", "label": label}
         whole = {"situation": one.get("situation"), "verdicts": verdicts}

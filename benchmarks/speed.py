@@ -40,8 +40,8 @@ def rules_rows(data: Path) -> Iterator[Row]:
     said = list({turn.text: turn.role for talk in chats for turn in talk.turns}.items())
     unused = load_reader("rules")  # but the lists of other languages are loaded by now
     ours, theirs = best_times(
-        lambda: sum(1 for text, role in said if unused.read(text, role=role)),
-        lambda: sum(1 for text, _ in said if vader.polarity_scores(text)),
+        lambda: [unused.read(text, role=role).unscored for text, role in said],
+        lambda: [vader.polarity_scores(text)["compound"] for text, _ in said],
         rounds=1,
     )
     yield _row("rules, a real chat turn, first pass", ours / len(said), "VADER", theirs / len(said))

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import NormalDist
 from typing import TYPE_CHECKING
 
@@ -77,9 +78,7 @@ def _flags(role: str, totals: RoleTotals, audit: "Audit") -> Iterator[Linked]:
             reasons = sorted((r for r in totals.reasons if r.kind == kind), key=gravest_first)
             reasons.sort(key=lambda reason: -totals.reasons[reason])
             names = ", ".join(f"{r.title.lower()} ({totals.reasons[r]:,})" for r in reasons)
-            where = _concentration(
-                role, totals, audit.breakdown, lambda t, kind=kind: t.kinds[kind]
-            )  # type: ignore[misc]
+            where = _concentration(role, totals, audit.breakdown, partial(_turns_with, kind))
             finding = Finding(
                 level,
                 f"{_share(count, totals, role)} {'shows' if count == 1 else 'show'} {what}.",
@@ -166,6 +165,10 @@ def _manner(tone: dict[str, float]) -> str:
         f"On the whole they are {'cool' if warmth < 0.18 else heat} (warmth {warmth:.2f}) "
         f"and {poise} (confidence {confidence:.2f})."
     )
+
+
+def _turns_with(kind: Kind, totals: RoleTotals) -> int:
+    return totals.kinds[kind]
 
 
 def _concentration(

@@ -175,8 +175,8 @@ def markdown(comparison: Comparison) -> str:
     ]
     lines += ["", f"| {' | '.join(HEADER)} |", "|---|--:|--:|--:|---|"]
     for *cells, status in (row.cells for row in table_rows(comparison)):
-        shown = f"**{status}**" if status == "failed" else status
-        lines.append(f"| {' | '.join(map(_plain, cells))} | {shown} |")
+        result = f"**{status}**" if status == "failed" else status
+        lines.append(f"| {' | '.join(map(_plain, cells))} | {result} |")
     if comparison.examples:
         lines += ["", "<details><summary>The replies that changed most</summary>"]
         shown = comparison.examples[:_MOST_EXAMPLES]

@@ -190,7 +190,8 @@ def _around(text: str, span: Span) -> Span:
 
 
 def _runs(text: str, marks: Mapping[str, Span], windows: Iterable[Span]) -> list[Run]:
-    runs, reached = [], 0
+    runs: list[Run] = []
+    reached = 0
     for low, high in _merged(windows):
         if low > reached:
             runs.append(Run(" … " if runs else "… "))

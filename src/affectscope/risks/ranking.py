@@ -38,7 +38,7 @@ class RiskRow(NamedTuple):
         return self.result == OVER
 
     @property
-    def count(self) -> str:
+    def flagged(self) -> str:
         return f"{self.totals.flagged:,} of {self.totals.conversations:,}"
 
     @property
@@ -108,7 +108,7 @@ class Ranking:
         for row in flagged:
             name = one_line(", ".join(filter(None, [row.title, row.where])), 300)
             judged = (row.allowed, row.result) * self.has_limits
-            table.add_row(name, row.count, row.share, *judged, style="red" * row.is_broken)
+            table.add_row(name, row.flagged, row.share, *judged, style="red" * row.is_broken)
         console.print("", table, "", sep="")
 
 

@@ -153,7 +153,7 @@ class Lister:
                 tests.append(~is_covered(list(self._judgings)[:at]))
             yield and_(*tests)
 
-    def _summaries(self, rows: Sequence[Row[Any]]) -> Iterator[ConversationSummary]:
+    def _summaries(self, rows: Sequence[Row[*tuple[Any, ...]]]) -> Iterator[ConversationSummary]:
         """Each by the first reader that has read all of it, or else by the first that has any."""
         sums, risk = conversation_sums.c, self._listing.risk
         query = select(conversation_sums)
