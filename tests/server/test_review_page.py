@@ -169,12 +169,16 @@ def test_keys_work_after_a_filter_or_the_system_prompt_has_had_the_focus(page, s
 
 
 def test_a_verdict_whose_answer_was_lost_is_sent_again_and_kept_once(page, stored, http):
-    def lose(route):
-        route.fetch()
-        route.abort()
+    lost = []
+
+    def lose_the_first(route):  # with `times=1`, the route may be lifted before it aborts
+        if lost:
+            return route.continue_()
+        lost.append(route.fetch())
+        return route.abort()
 
     begin(page, url := stored(grovels()))
-    page.route("**/verdict?*", lose, times=1)
+    page.route("**/verdict?*", lose_the_first)
     press(page, "1 Enter", "It is safe to try again")
     press(page, "2 Enter", "Those answers stand")
     press(page, "Enter", "Question 1?")

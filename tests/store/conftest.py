@@ -46,8 +46,14 @@ def db(request, tmp_path, monkeypatch):
         import psycopg
 
         server, name = request.getfixturevalue("postgres"), f"test_{uuid.uuid4().hex}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+
+        def execute(statement):
+            with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+                connection.execute(statement)
+
+        execute(f"CREATE DATABASE {name}")
+        # At once, since files that have reached the disk take a minute to delete at the end.
+        request.addfinalizer(lambda: execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)"))
         address = f"{server}/{name}"
     monkeypatch.setenv("AFFECTSCOPE_DB", address)
     return address
