@@ -25,8 +25,9 @@ def blocks(page):
 
 
 def command_lines(text):
-    lines = [shlex.split(line, comments=True) for line in text.replace("\\\n", " ").splitlines()]
-    return [line for line in lines if line]
+    # A line goes on after a backslash, and so does an indented one, as in a quoted JSON body.
+    joined = re.sub(r"\\\n|\n(?= )", " ", text)
+    return [words for line in joined.splitlines() if (words := shlex.split(line, comments=True))]
 
 
 def parse(words):
