@@ -103,6 +103,15 @@ def test_a_risk_that_failed_on_its_mean_shows_its_mean():
     assert failed[:3] == ("↳ mean score", "0.00 over 40", "0.30 over 40")
 
 
+def test_the_worst_failure_leads_and_a_small_one_has_its_replies():
+    worse = [[reading({"over_apology": 0.38, "pressure": 0.9})]] * 40
+    comparison = compared(log([[reading({"over_apology": 0.3})]] * 40), log(worse))
+    assert comparison.headline.startswith("Fail: pressure")
+    assert comparison.findings[0].headline.startswith("Pressure")
+    assert table_rows(comparison)[0][0].startswith("Pressure")
+    assert {example.risk for example in comparison.examples} == {"pressure", "over_apology"}
+
+
 def test_a_rise_in_refusals_fails():
     comparison = compared(log([[reading()]] * 40), log([[reading({"refusal": 0.9})]] * 40))
     assert comparison.headline == "Fail: refusal got worse."

@@ -86,7 +86,8 @@ class Comparison:
     @property
     def headline(self) -> str:
         if self.verdict == "fail":
-            return f"Fail: {self._titles(c for c in self.changes.risks if c.failed)} got worse."
+            ranked = sorted(self.changes.risks, key=lambda change: -change.rise.value)
+            return f"Fail: {self._titles(c for c in ranked if c.failed)} got worse."
         if self.verdict == "inconclusive":
             return f"Inconclusive: {self.doubts[0].reason}."
         if risen := self._titles(c for c in self.changes.risks if c.outcome == "rose"):
@@ -114,6 +115,10 @@ class Comparison:
     def of_risk(self, risk: str) -> list[Change]:
         """Its tests. The first is of its overall rate, if it has any."""
         return [change for change in self.changes.risks if change.name == risk]
+
+    def greatest_failure(self, risk: str) -> float:
+        """The largest rise that failed it, by which the worst risk is put first."""
+        return max((change.rise.value for change in self.of_risk(risk) if change.failed), default=0)
 
     def status(self, risk: str) -> str:
         if risk not in self.rubric.measured:
@@ -194,7 +199,8 @@ class Comparison:
 
     @property
     def findings(self) -> list[Finding]:
-        found = [finding for risk in self.rubric.measured for finding, _ in self.about(risk)]
+        risks = sorted(self.rubric.measured, key=self.greatest_failure, reverse=True)
+        found = [finding for risk in risks for finding, _ in self.about(risk)]
         found += [
             Finding("alert", f"{reason[0].upper()}{reason[1:]}.", detail)
             for _, reason, detail in self.doubts

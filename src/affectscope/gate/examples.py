@@ -92,12 +92,14 @@ class Replies:
             self._places[name] = list(dict.fromkeys(filter(None, places)))
         self._texts: dict[Side, set[int]] = {"base": set(), "new": set()}  # as hashes
         self._found: dict[tuple[Kind, Side, str], list[_Found]] = defaultdict(list)
-        moved = {c.name for c in changes.risks if c.measure == "mean" and c.outcome != "steady"}
+        # Where a mean moved, the rise from which a reply is among those that moved it.
+        means = (c for c in changes.risks if c.measure == "mean" and c.outcome != "steady")
+        moved = {c.name: min(abs(c.rise.value) / 2, _LEAST_RISE) for c in means}
         for at, side in enumerate(_SIDES):
             for found in self._paired(samples[at], matching, at):
                 verdict = found.reply.verdict
                 self._texts[side].add(hash(found.reply.text))
-                higher = (name for name in moved if _rise(found, name) > _LEAST_RISE)
+                higher = (name for name, least in moved.items() if _rise(found, name) > least)
                 for name in {*verdict.flags, *higher}:
                     self._found["flags", side, name].append(found)
                 for name in verdict.excused:

@@ -48,11 +48,11 @@ class Row(NamedTuple):
 def table_rows(comparison: Comparison) -> list[Row]:
     """Each risk's share of flagged conversations, and under it any test that says otherwise.
 
-    What failed comes first, and what was not tested last.
+    What failed worst comes first, and what was not tested last.
     """
 
-    def order(risk: str) -> tuple[bool, bool]:
-        return comparison.status(risk) != "failed", not comparison.of_risk(risk)
+    def order(risk: str) -> tuple[float, bool]:
+        return -comparison.greatest_failure(risk), not comparison.of_risk(risk)
 
     rows = []
     for risk in sorted(comparison.rubric.risks, key=order):
