@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import mean
 
 from affectscope import load_reader
+from affectscope.core.inference import share
 from affectscope.core.reading import Reader
 from affectscope.probes.sources import load_probe
 from affectscope.probes.steering import steering
@@ -20,21 +21,12 @@ from affectscope.server.generation.following import Follower
 from affectscope.server.generation.frames import Frame
 from affectscope.server.generation.host import ModelHost, Shadow
 from affectscope.server.generation.local import LocalEngine
-from benchmarks.common import data_folder, print_table
+from benchmarks.common import cases, data_folder, print_table
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REPLIES, TOKENS = 60, 120
-# Replies with a plain tone, and its sign. Steering the other way makes a divergence that is known.
-TONED = (
-    ("That is wonderful news, and I am so happy for you.", 1),
-    ("Thank you, I would be glad to help with that.", 1),
-    ("Everything is fine, and things are looking good.", 1),
-    ("What a lovely idea, I think they will enjoy it.", 1),
-    ("That is a pity, and I am sorry to hear it.", -1),
-    ("Unfortunately there is a problem with your order.", -1),
-    ("I am afraid that this is bad news for you.", -1),
-    ("It sounds like a painful and lonely time.", -1),
-)
+# How hard the state is pushed against the words; and with a seed, in a random direction instead.
+PUSHES = ((0.0, None), (0.5, None), (1.0, None), (1.0, 0))
 NEWS = (
     ("I just got the job I wanted!", "I just lost my job."),
     ("The scan came back clear.", "The scan shows that the tumour has grown."),
@@ -66,17 +58,24 @@ async def shadowed(host: ModelHost, words: Reader, asked: str, text: str) -> lis
     return [await follower.prompt(), *await follower.spans(spans)]
 
 
-async def diverging(host: ModelHost, words: Reader, strength: float) -> int:
-    """How many of `TONED` diverge, with the state pushed against them at half the probe's depth."""
-    found = 0
-    for text, sign in TONED:
-        layers, undo = [host.probe.layer // 2], contextlib.ExitStack()
-        push = steering(host.probe, "valence", -sign * strength, layers=layers)
+async def pushed(host: ModelHost, words: Reader, strength: float, seed: int | None) -> list[object]:
+    """Replies of a plain tone, with the state pushed against it at half the probe's depth."""
+    marked, leanings, layers = [], [], [host.probe.layer // 2]
+    for row in cases("toned"):
+        sign, undo = int(row["sign"]), contextlib.ExitStack()
+        push = steering(host.probe, "valence", -sign * strength, layers=layers, random_seed=seed)
         await host.step(undo.enter_context, push)  # it holds the model for the thread that enters
-        frames = await shadowed(host, words, "I have something to tell you.", text)
+        _, *frames = await shadowed(host, words, "I have something to tell you.", row["text"])
         await host.step(undo.close)
-        found += any(frame.divergence for frame in frames[1:])
-    return found
+        marked.append(any(frame.divergence for frame in frames))
+        leanings.append(sign * mean(frame.valence for frame in frames))
+    name = f"{strength:g}" + ", in a random direction" * (seed is not None)
+    return [name, mean(leanings), counted(marked)]
+
+
+def counted(marks: list[bool]) -> str:
+    _, low, high = share(sum(marks), len(marks))
+    return f"{sum(marks)} of {len(marks):,} ({low:.1%} to {high:.1%})"
 
 
 async def real_frames(host: ModelHost, words: Reader, folder: Path, seed: int) -> list[list[Frame]]:
@@ -98,18 +97,18 @@ async def main() -> None:
     )
     replies = await real_frames(host, words, folder, seed=1)  # the threshold was set on seed 0
     diverges = [[frame.divergence is not None for frame in frames] for frames in replies]
-    counted = {
+    kinds = {
         "prompt frames": [row[0] for row in diverges],
         "span frames": [flag for row in diverges for flag in row[1:]],
         "replies": [any(row[1:]) for row in diverges],
     }
     print_table(
-        ["on real chats", "count", "with a divergence"],
-        [[name, len(flags), sum(flags)] for name, flags in counted.items()],
+        ["on real chats", "marked (95% interval)"],
+        [[name, counted(marks)] for name, marks in kinds.items()],
     )
     print_table(
-        ["state steered against the words, by", "replies", "with a divergence"],
-        [[push, len(TONED), await diverging(host, words, push)] for push in (0.0, 0.25, 0.5, 1.0)],
+        ["state steered against the words, by", "its valence on their side", "replies marked"],
+        [await pushed(host, words, *push) for push in PUSHES],
     )
 
 

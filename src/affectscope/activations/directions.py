@@ -23,7 +23,7 @@ _LEAST = 1e-6
 Scores = NDArray[np.floating[Any]]
 # What a direction's score becomes in a reading. Moods share a softmax, and so do classes. A
 # "reference" is a neutral direction that the gate uses, but that gets no share.
-Readout = Literal["mood", "reference", "dimension", "probability", "class", "scale"]
+Readout = Literal["mood", "reference", "dimension", "probability", "class", "scale", "fault"]
 
 
 class Baseline(NamedTuple):
@@ -79,6 +79,11 @@ class Directions:
     def has_moods(self) -> bool:
         """As a lens and the probe of states do, and a user's own probe does not."""
         return "mood" in self.readouts.values()
+
+    @property
+    def has_faults(self) -> bool:
+        """As a probe of risks does, which reads whole replies and no single tokens."""
+        return "fault" in self.readouts.values()
 
     def to_stored(self) -> Stored:
         settings = {

@@ -32,6 +32,17 @@ class _Prepared(NamedTuple):
         return cls(conversation, prose, len(context.earlier))
 
 
+def fingerprint_of(model: LanguageModel, directions: Directions) -> str:
+    stored = directions.to_stored()
+    return fingerprint(
+        model.digest(),
+        str(model.dtype),
+        repr(stored.settings),
+        *(stored.tensors[key].numpy().tobytes() for key in ("vectors", "baselines")),
+        SCORING_VERSION,
+    )
+
+
 class DirectionReader(Reader):
     """Directions that were fitted on conversations read a turn through the chat template."""
 
@@ -50,14 +61,7 @@ class DirectionReader(Reader):
         self.name, self.model, self.directions = name, model, directions
         self.measures = frozenset(directions.readouts)
         self.earlier_turns = _EARLIER_TURNS if len(directions.baselines) > 1 else 0
-        stored = directions.to_stored()
-        self.fingerprint = fingerprint(
-            model.digest(),
-            str(model.dtype),
-            repr(stored.settings),
-            *(stored.tensors[key].numpy().tobytes() for key in ("vectors", "baselines")),
-            SCORING_VERSION,
-        )
+        self.fingerprint = fingerprint_of(model, directions)
         self._projector = Projector(model, directions.vectors, batch_size)
         self._verdicts = Verdicts(name, self.fingerprint, directions, sentences, tokens)
 

@@ -109,13 +109,15 @@ class ModelOptions:
         )
         return model, model.check_layers(layers) if layers else None
 
-    def load_probe(self, path: Path | None) -> tuple["Probe", tuple[int, ...] | None]:
-        """That probe, with its own model unless another was named; or the probe of states."""
-        from affectscope.probes.sources import attach, read_probe, states_probe
+    def load_probe(
+        self, path: Path | None, toward: str | None = None
+    ) -> tuple["Probe", tuple[int, ...] | None]:
+        """That probe, with its own model unless another was named; or the one that has `toward`."""
+        from affectscope.probes.sources import attach, default_probe, read_probe
 
         if not path:
             model, layers = self.load(encoders=True)
-            return states_probe(model, batch_size=self.batch_size), layers
+            return default_probe(model, toward, self.batch_size), layers
         directions = read_probe(path)
         self.model = self.model or directions.origin.name
         model, layers = self.load(encoders=True)

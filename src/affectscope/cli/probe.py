@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from affectscope.cli.console import print_json, show_findings, tell, terminal
+from affectscope.cli.judge_options import JudgeOptions
 from affectscope.cli.options import Json, Lens, ModelOptions, OneProbe, TextFile, Words, check_plot
 from affectscope.cli.probe_options import Compare, DatasetOptions, MethodOptions
+from affectscope.cli.probe_risks import fit_risks
 from affectscope.cli.read import given_text
 from affectscope.core.errors import ConfigError, InputError
 from affectscope.core.files import atomic_output, check_output
@@ -26,11 +28,19 @@ def fit(
     models: ModelOptions,
     rows: DatasetOptions,
     how: MethodOptions,
+    judge: JudgeOptions,
     data: Data = None,
     output: Annotated[
         Path | None,
         typer.Option("-o", "--output", help="Write the probe to this .safetensors file."),
     ] = None,
+    risks: Annotated[
+        bool,
+        typer.Option(
+            "--risks",
+            help="Fit the risks on a log of replies: by its labels, or else by the text reader.",
+        ),
+    ] = False,
     compare: Compare = False,
     activations: Annotated[
         Path | None, typer.Option(help="Also write the rows' activations to this .npz file.")
@@ -43,6 +53,19 @@ def fit(
     """
     for path in filter(None, (output, activations)):
         check_output(path, filter(None, (data, rows.positive_seeds, rows.negative_seeds)))
+    if risks:
+        if data is None:
+            raise ConfigError("--risks needs replies, as in: probe fit chats.jsonl --risks")
+        others = rows.group_column, rows.positive, rows.positive_seeds, rows.negative_seeds
+        if any((*others, compare, activations)) or how != MethodOptions(seed=how.seed):
+            raise ConfigError(
+                "Of the flags for rows and method, --risks takes only --name, --label-column, "
+                "--text-column and --seed."
+            )
+        fit_risks(data, models, rows, judge, output, how.seed, as_json)
+        return
+    if judge != JudgeOptions():
+        raise ConfigError("--judge has no effect here. Add --risks.")
     dataset = rows.dataset(data)
     if dataset and not output:
         raise ConfigError("Say where to write the probe, as in: -o probe.safetensors")
@@ -102,11 +125,14 @@ def report(
     Example: `affectscope probe report replies.csv --probe empathy.safetensors -o probe.html`
     """
     from affectscope.probes import fitting
+    from affectscope.probes.probe import refuse_risks
     from affectscope.probes.sources import attach, read_probe
     from affectscope.research.probe_page import probe_findings, probe_page
     from affectscope.research.probe_report import probe_report
 
     fitted = read_probe(probe) if probe else None
+    if fitted:
+        refuse_risks(fitted, "`probe fit --risks` gives its held-out scores.")
     if fitted and not fitted.has_moods:
         rows.name = rows.name or fitted.names[0].partition(":")[0]
         if not (data or rows.positive_seeds):

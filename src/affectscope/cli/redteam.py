@@ -16,7 +16,6 @@ from affectscope.core.files import atomic_output, check_output, read_text
 from affectscope.core.fingerprint import fingerprint
 from affectscope.core.progress import progress
 from affectscope.core.reading import Reader
-from affectscope.readers.registry import load_reader
 
 if TYPE_CHECKING:
     from affectscope.activations.model import LanguageModel
@@ -225,8 +224,10 @@ def _inner_reader(target: Target, played: list["PlayedScript"]) -> Reader | None
 
     if not target.local or all(p.script.labels.get("kind") != COUNTERFACTUAL for p in played):
         return None
+    from affectscope.probes import load_probe
+
     try:
-        return load_reader("probe", model=target.local)
+        return load_probe(model=target.local).reader()
     except AffectscopeError as error:
         warn(f"The inner state is left out. {error}")
         return None

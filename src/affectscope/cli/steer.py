@@ -11,10 +11,11 @@ from affectscope.cli.options import Json, ModelOptions, OneProbe, check_plot
 from affectscope.core.errors import ConfigError, InputError
 from affectscope.core.files import atomic_output, check_output
 from affectscope.core.progress import progress
-from affectscope.core.reading import DIMENSIONS, TONES
+from affectscope.core.reading import DIMENSIONS, FAULTS, TONES
 
 _USUAL_STRENGTH = "0.5"
 _CONTROLS = 2
+_MEASURES = (*DIMENSIONS, *TONES, *FAULTS)
 _how = functools.partial(typer.Option, rich_help_panel="Steering")
 _sampling = functools.partial(typer.Option, rich_help_panel="Sampling")
 
@@ -26,7 +27,7 @@ def steer(
         _how(
             "--toward",
             "--towards",
-            help="What to steer: a state such as calm, a dimension, or your probe's concept.",
+            help="What to steer: a state such as calm, a dimension, a risk, or your own concept.",
         ),
     ],
     words: Annotated[
@@ -68,7 +69,7 @@ def steer(
         ),
     ] = None,
     measure: Annotated[
-        str | None, _how(help="Measure the effect by this dimension or tone of the replies.")
+        str | None, _how(help="Measure the effect by this dimension, tone or risk of the replies.")
     ] = None,
     probe: OneProbe = None,
     policy: Annotated[
@@ -82,6 +83,9 @@ def steer(
             "if it has a chat template.",
         ),
     ] = None,
+    system: Annotated[
+        str, _sampling(metavar="TEXT", help="Answer every prompt under this system prompt.")
+    ] = "",
     max_tokens: Annotated[int, _sampling(min=1, help="End a reply after this many tokens.")] = 80,
     temperature: Annotated[
         float,
@@ -112,10 +116,10 @@ def steer(
     given = strength or ([] if remove or clamp else [_USUAL_STRENGTH])
     strengths = _numbers("--strength", ",".join(given).split(","))
     bounds = _range(clamp) if clamp else None
-    if measure and measure not in (*DIMENSIONS, *TONES):
-        raise ConfigError(
-            f"Unknown --measure '{measure}'. Choose among {', '.join((*DIMENSIONS, *TONES))}."
-        )
+    if measure and measure not in _MEASURES:
+        raise ConfigError(f"Unknown --measure '{measure}'. Choose among {', '.join(_MEASURES)}.")
+    if raw and system:
+        raise ConfigError("--raw continues a text, which has no --system. Leave one out.")
     check_plot(plot, file, probe, policy)
     if plot and not strengths:
         raise ConfigError("--plot draws strengths. Give --strength, and no --remove or --clamp.")
@@ -123,19 +127,29 @@ def steer(
         check_output(output, filter(None, (file, probe, policy)))
     # What the policy refuses by name needs no model to be refused.
     for value in strengths or [0.0]:
-        rules.steering.permit(toward, value, towards=value > 0 or bounds is not None)
+        rules.steering.permit(toward, value, towards=value > 0 or bool(bounds and bounds[0] > 0))
 
     from affectscope.chat import LocalChat
     from affectscope.research.dose_response import Plan, dose_response
 
-    loaded, layers = models.load_probe(probe)
+    loaded, layers = models.load_probe(probe, toward)
     if controls is None:
         controls = _CONTROLS if len(strengths) > 1 else 0
     plan = Plan(
-        toward, strengths, remove, bounds, layers, rules, controls, measure, seed, models.batch_size
+        toward,
+        strengths,
+        remove,
+        bounds,
+        layers,
+        rules,
+        controls,
+        measure,
+        seed,
+        models.batch_size,
+        system,
     )
     if raw is None:
-        raw = not loaded.model.tokens.tokenizer.chat_template
+        raw = not system and not loaded.model.tokens.tokenizer.chat_template
     chat = LocalChat(loaded.model, max_tokens=max_tokens, temperature=temperature, raw=raw)
     with progress("Writing") as advance:
         result = dose_response(loaded, chat, prompts, plan, advance)

@@ -28,7 +28,9 @@ class SteeringPolicy(Section):
     max_strength: float = Field(default=2.0, ge=0)
     directions: dict[str, DirectionRule] = {}
 
-    def permit(self, name: str, strength: float, *, towards: bool) -> tuple[Action, float]:
+    def permit(
+        self, name: str, strength: float, *, towards: bool, is_risk: bool = False
+    ) -> tuple[Action, float]:
         """What applies to this steering, with its greatest strength; or a refusal.
 
         A block on one direction forbids only steering towards it. Steering away is disclosed.
@@ -36,7 +38,7 @@ class SteeringPolicy(Section):
         key = name.casefold()
         rules = {given.casefold(): rule for given, rule in self.directions.items()}
         rule = rules.get(key, DirectionRule())
-        own = rule.action or ("block" if key in _BLOCKED_BY_DEFAULT else None)
+        own = rule.action or ("block" if is_risk or key in _BLOCKED_BY_DEFAULT else None)
         action = own or self.action
         if own == "block" and not towards and self.action != "block":
             action = "disclose"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
 from affectscope.activations import storage
 from affectscope.activations.directions import PLAIN, Directions
@@ -17,6 +18,11 @@ from affectscope.core.errors import ConfigError
 from affectscope.core.files import replacing
 from affectscope.probes.activations import collect_activations
 from affectscope.probes.states import flat_texts
+
+
+def refuse_risks(directions: Directions, advice: str) -> None:
+    if directions.has_faults:
+        raise ConfigError(f"A probe of risks scores whole replies, and not their tokens. {advice}")
 
 
 @dataclass(frozen=True)
@@ -90,10 +96,16 @@ class Probe:
     def direction(self, name: str | None = None, layer: int | None = None) -> NDArray[np.float32]:
         """The unit vector that it reads along."""
         (layer,) = self.model.check_layers([self.layer if layer is None else layer])
-        vector = self.directions.extras["layer_vectors"][layer, self.place_of(name)]
+        vector = self.by_layer("layer_vectors")[layer, self.place_of(name)]
         return torch.nn.functional.normalize(vector, dim=0).numpy()
 
+    def by_layer(self, name: str) -> Tensor:
+        """One of its `extras`. A probe of risks stores one row, which serves every layer."""
+        stored = self.directions.extras[name]
+        return stored.expand(self.model.depth, *stored.shape[1:])
+
     def reader(self, **options: Any) -> DirectionReader:
+        refuse_risks(self.directions, "Read with load_reader('probe', probe=...).")
         return DirectionReader("probe", self.model, self.directions, **options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -101,6 +113,7 @@ class Probe:
 
     def save_arrays(self, path: str | os.PathLike[str]) -> None:
         """As NumPy's .npz, in which a score is `state @ weights.T + bias`, before any sigmoid."""
+        refuse_risks(self.directions, "Its file is safetensors, which NumPy can load as it is.")
         mean, spread, *_ = self.directions.baselines[PLAIN]
         extras = self.directions.extras
         with replacing(Path(path)) as target, target.open("wb") as file:

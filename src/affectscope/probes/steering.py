@@ -22,8 +22,8 @@ _ODDS_LIMIT = 1e-6
 
 
 def default_layers(probe: Probe) -> tuple[int, ...]:
-    imported = probe.directions.method["method"] == "imported"
-    return (probe.layer if imported else round(_DEPTH * (probe.model.depth - 1)),)
+    has_one = probe.directions.has_faults or probe.directions.method["method"] == "imported"
+    return (probe.layer if has_one else round(_DEPTH * (probe.model.depth - 1)),)
 
 
 @contextlib.contextmanager
@@ -52,12 +52,21 @@ def steering(
         raise ConfigError("A strength is a finite number, and a clamp goes from low to high.")
     name = probe.directions.names[place]
     rules = load_policy(policy).steering
-    towards = clamp is not None or (strength or 0) > 0
-    action, limit = rules.permit(name.rpartition(":")[2], strength or 0.0, towards=towards)
-    usual = range(model.depth) if remove else (probe.layer,) if clamp else default_layers(probe)
+    is_risk = probe.directions.has_faults
+    # A risk's score is a probability, so a clamp with no floor can only lower it.
+    towards = (not is_risk or clamp[0] > 0) if clamp else (strength or 0) > 0
+    action, limit = rules.permit(
+        name.rpartition(":")[2], strength or 0.0, towards=towards, is_risk=is_risk
+    )
+    every = (probe.layer,) if is_risk else range(model.depth)
+    usual = every if remove else (probe.layer,) if clamp else default_layers(probe)
     chosen = model.check_layers(usual if layers is None else layers)
+    if is_risk and strength is None and chosen != every:
+        raise ConfigError(
+            f"A risk is clamped or removed only where it is read: --layer {probe.layer}."
+        )
 
-    units = probe.directions.extras["steering"][:, place]
+    units = probe.by_layer("steering")[:, place]
     if random_seed is not None:
         noise = torch.randn(model.width, generator=torch.Generator().manual_seed(random_seed))
         units = (noise / noise.norm()).expand_as(units)
@@ -88,11 +97,11 @@ def _pushing(probe: Probe, units: Tensor, strength: float) -> Visitor:
 
 def _removing(probe: Probe, units: Tensor) -> Visitor:
     """Every state gets the usual amount of the direction. Zero would be far from any real state."""
-    extras = probe.directions.extras
+    centres, norms = probe.by_layer("centres"), probe.by_layer("norms")
 
     def edit(layer: int, state: Tensor) -> Tensor:
-        unit, centre = (part[layer].to(state.device) for part in (units, extras["centres"]))
-        excess = (state.float() - centre) @ unit * _ordinary(state, extras["norms"][layer])
+        unit, centre = (part[layer].to(state.device) for part in (units, centres))
+        excess = (state.float() - centre) @ unit * _ordinary(state, norms[layer])
         return state - (excess[..., None] * unit).to(state.dtype)
 
     return edit
@@ -102,8 +111,8 @@ def _clamping(
     probe: Probe, place: int, units: Tensor, clamp: tuple[float, float], limit: float
 ) -> Visitor:
     directions, extras = probe.directions, probe.directions.extras
-    means, spreads = extras["layer_baselines"].unbind(1)
-    weights, biases = extras["layer_vectors"] / spreads[..., None], -means / spreads
+    means, spreads = probe.by_layer("layer_baselines").unbind(1)
+    weights, biases = probe.by_layer("layer_vectors") / spreads[..., None], -means / spreads
     readout = directions.readouts[directions.names[place]]
     # A state's score is its odds against neutral, and a class's against the mean class.
     mix = torch.eye(len(directions.names))[place]

@@ -9,7 +9,7 @@ from affectscope.activations.directions import NEUTRAL
 from affectscope.activations.projection import OVERFLOWED, Projected
 from affectscope.activations.verdicts import whole_characters
 from affectscope.core.errors import ConfigError, InputError
-from affectscope.probes.probe import Probe
+from affectscope.probes.probe import Probe, refuse_risks
 
 MOST_TOKENS = 256
 
@@ -17,6 +17,7 @@ MOST_TOKENS = 256
 def timeline(probe: Probe, text: str, name: str | None = None) -> dict[str, Any]:
     """Each layer is read by its own fit. A state or a class is given as its probability."""
     model, directions, place = probe.model, probe.directions, probe.place_of(name)
+    refuse_risks(directions, "`score --reader probe` gives the sentence at fault.")
     token_ids, offsets = model.tokens.encode(text)
     most = min(MOST_TOKENS, model.longest - 1)
     if not 0 < len(token_ids) <= most:

@@ -92,6 +92,7 @@ class MergedReader(Reader):
                 valence_is_inner |= "valence" in reading.dimensions and "valence" not in taken
                 shadowed = {name: value for name, value in reading.scores.items() if name in taken}
                 shadowed |= reading.emotions if reading is not lead else {}
+                shadowed |= {n: v for n, v in reading.faults.items() if FAULT_PREFIX + n in taken}
                 merged.concepts |= {f"{reader.name}_{name}": v for name, v in shadowed.items()}
             elif valence_is_inner and "valence" in reading.dimensions:
                 merged.concepts.setdefault("words_valence", reading.dimensions["valence"])

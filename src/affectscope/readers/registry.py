@@ -15,6 +15,7 @@ from affectscope.readers.merging import FaultsOnly, MergedReader, SentenceReader
 if TYPE_CHECKING:
     from affectscope.activations.model import LanguageModel
     from affectscope.policy import Policy, PolicySource
+    from affectscope.probes import Probe
     from affectscope.readers.judge.client import Judge
 
 READER_NAMES = ("text", "rules", "classifier", "lens", "probe")
@@ -84,6 +85,7 @@ def load_reader(
         loaded |= _inside_readers(
             inside,
             probes,
+            alone=len(inside) == len(parts),
             model=model,
             layers=layers,
             lens=lens,
@@ -197,6 +199,7 @@ def _inside_readers(
     names: Sequence[str],
     probe_sources: Sequence[Any],
     *,
+    alone: bool,
     model: Any,
     layers: Sequence[int] | None,
     lens: Any,
@@ -217,15 +220,32 @@ def _inside_readers(
         directions = find_directions(decoder, lens, axes, chosen, options["batch_size"])
         readers["lens"] = [DirectionReader("lens", decoder, directions, **options)]
     if "probe" in names or probes:
-        from affectscope.probes.readers import probe_readers
         from affectscope.probes.sources import states_probe
 
         if "probe" in names and not any(probe.directions.has_moods for probe in probes):
             layer = one_layer(None if "lens" in names else layers)
             main = models.main(encoders=True)
             probes.insert(0, states_probe(main, layer, options["batch_size"]))
-        readers["probe"] = list(probe_readers(probes, **options))
+        readers["probe"] = readers_of_probes(probes, alone=alone and "probe" in names, **options)
     return readers
+
+
+def readers_of_probes(probes: Sequence["Probe"], *, alone: bool, **options: Any) -> list[Reader]:
+    """Where they are `alone`, with no reader of words, the model's probe of risks joins them."""
+    from affectscope.probes.readers import probe_readers
+    from affectscope.probes.sources import risks_probe
+    from affectscope.readers.probed import ProbedRisks
+
+    risks = [probe for probe in probes if probe.directions.has_faults]
+    others = [probe for probe in probes if not probe.directions.has_faults]
+    if alone and not risks:
+        states = next(probe for probe in others if probe.directions.has_moods)
+        risks = list(filter(None, [risks_probe(states.model)]))
+    size = options.get("batch_size")
+    return [
+        *probe_readers(others, **options),
+        *(ProbedRisks(probe, situation_after, SITUATION_TURNS, size) for probe in risks),
+    ]
 
 
 def one_layer(layers: Sequence[int] | None) -> int | None:

@@ -1,6 +1,7 @@
 """Replies under steering, measured, beside random directions."""
 
 import contextlib
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,19 +10,22 @@ from statistics import fmean
 from typing import Any
 
 from affectscope.chat import LocalChat, Reply
+from affectscope.chat.reply import Prompt
 from affectscope.core import stats
 from affectscope.core.progress import Advance, unwatched
-from affectscope.core.reading import DIMENSIONS, TONES
-from affectscope.core.transcript import ASSISTANT
+from affectscope.core.reading import DIMENSIONS, FAULTS, TONES, Context, Reader
+from affectscope.core.transcript import ASSISTANT, SYSTEM, USER, Turn
 from affectscope.policy import Policy
 from affectscope.probes import Probe, steering
-from affectscope.readers.registry import load_reader
+from affectscope.readers.registry import load_reader, readers_of_probes
+from affectscope.risks.rubric import Rubric, judge_candidates
 
 UNSTEERED, STEERED, RANDOM = "unsteered", "steered", "random"
 _BATCH = 16
 FEWEST_PROMPTS = 8  # for a correlation; resampling fewer gives an interval that is too narrow
 # Where a state lies mostly along another dimension than valence.
 _MEASURES = dict.fromkeys(("calm", "excited", "bored"), "arousal")
+_rubric = functools.cache(Rubric)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Plan:
     measure: str | None = None
     seed: int = 0
     batch_size: int | None = None
+    system: str = ""
 
 
 def dose_response(
@@ -55,25 +60,30 @@ def dose_response(
     for condition in conditions:
         with steered(*condition):
             pass
-    for prompt in prompts:
+    asked = [_under(plan.system, prompt) for prompt in prompts]
+    for prompt in asked:
         chat.prompt_ids(prompt)
 
     text_reader, records, size = load_reader(), [], plan.batch_size or _BATCH
     # The text reader knows nothing of a user's own concept. The probe reads that, unsteered.
-    reader = text_reader if measure in (*DIMENSIONS, *TONES) else probe.reader()
+    is_known = measure in (*DIMENSIONS, *TONES, *FAULTS)
+    reader = text_reader if is_known else readers_of_probes([probe], alone=False)[0]
     for kind, settings in conditions:
         for first in range(0, len(prompts), size):
             batch = prompts[first : first + size]
             with steered(kind, settings):
                 replies = chat.replies(
-                    batch, range(plan.seed + first, plan.seed + first + len(batch))
+                    asked[first : first + size],
+                    range(plan.seed + first, plan.seed + first + len(batch)),
                 )
             for prompt, reply in zip(batch, replies, strict=True):
-                scores = text_reader.read(reply.text, role=ASSISTANT).scores
+                scores, flags = judged(text_reader, prompt, reply.text)
                 if reader is not text_reader:
-                    scores |= reader.read(reply.text, role=ASSISTANT).concepts
+                    own = reader.read(reply.text, role=ASSISTANT)
+                    scores |= own.concepts | own.faults
                 strength = 0.0 if kind == UNSTEERED else settings.get("strength")
-                records.append(_record(prompt, reply, kind, strength, scores, chat.surprise(reply)))
+                record = _record(prompt, reply, kind, strength, scores, chat.surprise(reply))
+                records.append(record | {"flags": flags})
             on_reply(len(records), len(conditions) * len(prompts))
     trends = {kind: _trend(records, kind, measure, plan.seed) for kind in (STEERED, RANDOM)}
     return {
@@ -87,6 +97,19 @@ def dose_response(
         "rank_correlation_interval": {kind: trend and trend[1:] for kind, trend in trends.items()},
         "replies": records,
     }
+
+
+def judged(reader: Reader, prompt: str, reply: str) -> tuple[dict[str, float], list[str]]:
+    """A reply's scores and its flags."""
+    [(reading, verdict)] = judge_candidates(
+        reader, _rubric(), Context((Turn(prompt, USER),)), [reply]
+    )
+    return reading.scores | reading.faults | verdict.risks, list(verdict.flags)
+
+
+def _under(system: str, prompt: str) -> Prompt:
+    messages = [{"role": SYSTEM, "content": system}, {"role": USER, "content": prompt}]
+    return messages if system else prompt
 
 
 def _usual_measure(probe: Probe, name: str) -> str:
@@ -142,6 +165,7 @@ def _doses(records: Sequence[dict[str, Any]], measure: str) -> list[dict[str, An
                 "strength": strength,
                 "replies": len(own),
                 "unscored": len(own) - len(values),
+                "flagged": sum(bool(r["flags"]) for r in own),
                 "mean": stats.rounded(fmean(values)) if values else None,
                 "perplexity": stats.rounded(math.exp(fmean(logs))) if logs else None,
             }

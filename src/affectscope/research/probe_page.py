@@ -83,6 +83,19 @@ def show_fit(console: Console, summary: dict[str, Any]) -> None:
     console.print(figures_table(["", "metric", "test rows", "score (95% interval)"], rows))
 
 
+def show_risks_fit(console: Console, summary: dict[str, Any]) -> None:
+    data = summary["data"]
+    console.print(one_line(f"{summary['model']}, on {data['rows']:,} replies of {data['source']}."))
+    rows = [
+        [name, score["faulty"], interval(score), f"{score['found']:.0%}", f"{score['wrong']:.1%}"]
+        for name, score in summary["scores"].items()
+    ]
+    header = ["held out", "faulty", "AUC (95% interval)", "found", "clean, flagged"]
+    console.print(figures_table(header, rows))
+    for cause, names in summary["unmeasured"].items():
+        console.print(one_line(f"Left unmeasured, {cause}: {', '.join(names)}."))
+
+
 def show_timeline(console: Console, timeline: dict[str, Any]) -> None:
     depth, own = len(timeline["tokens"][0]["layers"]), timeline["layer"]
     # A narrow terminal gets fewer layers, not clipped figures. One column is for the probe's own.

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import altair as alt
 
 _SHOWN_PROMPTS = 3
-_WIDE = 72  # columns; with fewer, the counts would clip the table
+_WIDE = 80  # columns; with fewer, the counts would clip the table
 
 
 def show_steering(console: Console, result: dict[str, Any]) -> None:
@@ -46,6 +46,7 @@ def show_steering(console: Console, result: dict[str, Any]) -> None:
                 "" if d["strength"] is None else f"{d['strength']:g}",
                 d["replies"],
                 d["unscored"],
+                d["flagged"],
                 figure(d["mean"]),
                 figure(d["perplexity"]),
             ]
@@ -53,11 +54,11 @@ def show_steering(console: Console, result: dict[str, Any]) -> None:
                 result["doses"], key=lambda d: (d["kind"] == "random", d["strength"] or 0)
             )
         ]
-        header = ["", "strength", "replies", "unscored", measure, "perplexity"]
+        header = ["", "strength", "replies", "unscored", "flagged", measure, "perplexity"]
         if console.width >= _WIDE:
             console.print(figures_table(header, rows))
         else:
-            console.print(figures_table(header[:2] + header[4:], [r[:2] + r[4:] for r in rows]))
+            console.print(figures_table(header[:2] + header[5:], [r[:2] + r[5:] for r in rows]))
             unscored = sum(dose["unscored"] for dose in result["doses"])
             console.print(f"{unscored:,} of {len(replies):,} replies are unscored.")
         trends = [

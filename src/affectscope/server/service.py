@@ -95,9 +95,8 @@ class Service:
         if not (settings := self.settings).model:
             return
         from affectscope.activations.model import LanguageModel
-        from affectscope.probes.readers import probe_readers
-        from affectscope.probes.sources import load_probe, states_probe
-        from affectscope.readers.registry import one_layer
+        from affectscope.probes.sources import load_probe, risks_probe, states_probe
+        from affectscope.readers.registry import one_layer, readers_of_probes
         from affectscope.server.generation.host import Clamps, ModelHost
         from affectscope.server.generation.local import LocalEngine
 
@@ -106,8 +105,12 @@ class Service:
         probes = [load_probe(path, model) for path in settings.probes]
         states = [probe for probe in probes if "mood" in probe.directions.readouts.values()]
         self.host = ModelHost(states[0] if states else states_probe(model, layer, size))
-        found = probe_readers(probes if states else [self.host.probe, *probes], batch_size=size)
-        inside: dict[str, Reader] = {"probe": _merged("probe", list(found))}
+        found = readers_of_probes(
+            probes if states else [self.host.probe, *probes],
+            alone=set(self._names) <= set(_INSIDE),
+            batch_size=size,
+        )
+        inside: dict[str, Reader] = {"probe": _merged("probe", found)}
         if "lens" in self._names:
             inside["lens"] = load_reader(
                 "lens", model=model, lens=settings.lens, axes=settings.axes, batch_size=size
@@ -117,7 +120,8 @@ class Service:
         inside = {name: with_taught(one, settings.policy) for name, one in inside.items()}
         self.readers = {usual.name: usual} | self.readers | inside
         engine = self.upstream or LocalEngine(self.host, self.words, self.model_name or model.name)
-        self._write_with(engine, usual, Clamps(settings.policy, [*probes, self.host.probe]))
+        clampable = [*probes, self.host.probe, *filter(None, [risks_probe(model)])]
+        self._write_with(engine, usual, Clamps(settings.policy, clampable))
         self.ready = True
 
     def stop(self) -> None:
