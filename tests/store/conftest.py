@@ -38,23 +38,25 @@ def postgres():
             call("pg_ctl", "stop", "-m", "immediate")
 
 
+@pytest.fixture
+def postgres_database(postgres):
+    """It is dropped at once, since files that reach the disk take a minute to delete at the end."""
+    import psycopg
+
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(f"{postgres}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    yield f"{postgres}/{name}"
+    with psycopg.connect(f"{postgres}/postgres", autocommit=True) as connection:
+        connection.execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def db(request, tmp_path, monkeypatch):
     """The address of a store that is not there yet. Commands use it by default."""
     address = str(tmp_path / "store.db")
     if request.param == "postgresql":
-        import psycopg
-
-        server, name = request.getfixturevalue("postgres"), f"test_{uuid.uuid4().hex}"
-
-        def execute(statement):
-            with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-                connection.execute(statement)
-
-        execute(f"CREATE DATABASE {name}")
-        # At once, since files that have reached the disk take a minute to delete at the end.
-        request.addfinalizer(lambda: execute(f"DROP DATABASE IF EXISTS {name} WITH (FORCE)"))
-        address = f"{server}/{name}"
+        address = request.getfixturevalue("postgres_database")
     monkeypatch.setenv("AFFECTSCOPE_DB", address)
     return address
 
