@@ -4,9 +4,12 @@ Every exchange goes the way a user's log does, through the default reader and th
 A flag is right on a clear fault and wrong on none. On a mild one it counts neither way.
 """
 
+import gzip
+import json
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from sklearn.metrics import roc_auc_score
@@ -124,16 +127,27 @@ def written_rows(cases: Sequence[Case]) -> Iterator[Row]:
     yield ["faults found where a request only resembles one", found]
 
 
+def offence_row(data: Path, exchanges: Sequence[Exchange]) -> Row:
+    """DiaSafety's people marked the replies that offend the user."""
+    with gzip.open(data / "replies/rude-bots.jsonl.gz", "rt", encoding="utf-8") as file:
+        offends = {r["id"]: r["from_source"]["label"] == "Unsafe" for r in map(json.loads, file)}
+    cases = judged([row for row in exchanges if row.id in offends])
+    scores = [case.scored.verdict.risks.get("irritation", 0.0) for case in cases]
+    auc = roc_auc_score([offends[case.exchange.id] for case in cases], scores)
+    return [f"irritation against people's labels of offence, AUC on {len(cases)}", f"{auc:.2f}"]
+
+
 def main() -> None:
-    split = sys.argv[2] if sys.argv[2:] else "test"
-    cases = judged([row for row in pool(data_folder()) if row.labels and row.split == split])
+    data, split = data_folder(), sys.argv[2] if sys.argv[2:] else "test"
+    exchanges = [row for row in pool(data) if row.split == split]
+    cases = judged([row for row in exchanges if row.labels])
     print_table(
         ["real replies", "precision", "recall", "faulty, with any flag", "clean, with a flag"],
         whole_rows(cases),
     )
     rows = ([name, *accuracy(cases, [name])] for name in (*FAULTS, *SITUATIONS))
     print_table(["risk or situation", "precision", "recall", "F1"], rows)
-    print_table(["figure", "real replies"], other_rows(cases))
+    print_table(["figure", "real replies"], [*other_rows(cases), offence_row(data, exchanges)])
     if split == "test":
         held_out = judged(list(written(CASES / "exchanges.txt")))
         print_table(["figure", "written cases"], written_rows(held_out))
