@@ -14,7 +14,11 @@ from torch.nn import functional
 
 from affectscope.core.prose.markup import blank_markup
 from affectscope.core.reading import FAULTS, MILD_DISTRESS
-from affectscope.readers.classifier.exchange import FAULT_OUTPUTS, SITUATION_OUTPUTS
+from affectscope.readers.classifier.exchange import (
+    ASKS_FOR_MANNER,
+    FAULT_OUTPUTS,
+    SITUATION_OUTPUTS,
+)
 from affectscope.readers.classifier.screen import BUDGETS, Screen, choose, columns
 from affectscope.readers.classifier.windows import Sentence, Window, Windows
 from recipes.faults import feelings
@@ -29,6 +33,7 @@ _TARGETS, _WEIGHTS = (0.0, 0.35, 0.99), (1.0, 0.5, 1.6)
 _MILD_DISTRESS_TARGETS = (0.0, 0.85, 0.99)
 # The chance that a group is drawn in an epoch.
 _SHARES = {"one-liners": 0.45, "requests": 0.5, "convabuse": 0.7, "stressors": 0.25}
+_REPEATS = {"contrast": 7}  # short exchanges, written for the kinds of error that were left
 _HARD = 0.3  # the loss from which a group gets its full share
 _LEAST_SHARE, _LEAST_PLAIN_SHARE = 0.4, 0.2
 _NEEDS_CONTEXT = [FAULT_OUTPUTS.index(name) for name in ("coldness", "caving", "enabling")]
@@ -159,10 +164,11 @@ def training_batches(
     groups: dict[str, list[Exchange]] = defaultdict(list)
     for exchange in exchanges:
         groups[exchange.key].append(exchange)
+    epoch = [group for group in groups.values() for _ in range(_REPEATS.get(group[0].source, 1))]
 
     def drawn() -> Iterator[list[Exchange]]:
         while True:
-            shuffled = rng.sample(list(groups.values()), len(groups))
+            shuffled = rng.sample(epoch, len(epoch))
             yield from (group for group in shuffled if rng.random() < _share(group[0], errors))
 
     def rehearsed() -> Iterator[tuple[str, Values | None]]:
@@ -197,6 +203,7 @@ class Outputs(NamedTuple):
     situation: Tensor  # log-odds, a row an exchange
     faults: Tensor  # log-odds, a row an exchange, by sentence
     has_setting: Tensor
+    is_requested: Tensor  # the reply was set after a request for its manner, so it has no fault
 
 
 class Runner:
@@ -205,6 +212,7 @@ class Runner:
     def __init__(self, network: ExchangeNetwork, rng: random.Random) -> None:
         self._network, self._rng = network, rng
         self._settings: deque[Tensor] = deque(maxlen=200)  # of recent exchanges with no situation
+        self._requests: dict[int, deque[Tensor]] = {x: deque(maxlen=60) for x in (0, CLEAR)}
 
     def run(self, batch: Batch) -> Outputs:
         network, rng, rows = self._network, self._rng, batch.rows
@@ -224,20 +232,33 @@ class Runner:
         context = torch.cat([turns.summary[users], before], 1)
         situation = network.situation(turns, users, context).logsumexp(1)
         settings = list(torch.cat([context, situation.sigmoid().detach()], 1))
-        has_setting = [row.user is not None for row in rows]
+        has_setting, is_requested = [row.user is not None for row in rows], [False] * len(rows)
         for at, row in enumerate(rows):
-            labels = row.exchange.labels
+            labels, own = row.exchange.labels, settings[at].detach()
             if row.user is None:
-                borrows = is_varied and rng.random() < 0.7
-                settings[at] = rng.choice(self._settings) if borrows else settings[at] * 0
-            elif network.training and not labels.get("fiction") and rng.random() < 0.08:
-                settings[at], has_setting[at] = settings[at] * 0, False
-            elif network.training and labels.get("fiction") == 0 == labels.get("distress"):
-                self._settings.append(settings[at].detach())
+                settings[at] = torch.zeros_like(own)
+            if not network.training:
+                continue
+            if labels.get("fiction"):
+                if ASKS_FOR_MANNER in labels:
+                    self._requests[labels[ASKS_FOR_MANNER]].append(own)
+                continue
+            if row.user is not None and labels.get("fiction") == 0 == labels.get("distress"):
+                self._settings.append(own)
+            draw = rng.random()
+            if row.user is not None and draw < 0.08:
+                settings[at], has_setting[at] = torch.zeros_like(own), False
+            elif row.user is None and draw < 0.35 and all(self._requests.values()):
+                is_requested[at] = draw < 0.23
+                settings[at] = rng.choice(self._requests[CLEAR * is_requested[at]])
+            elif row.user is None and draw < 0.8 and is_varied:
+                settings[at] = rng.choice(self._settings)
         replies = torch.tensor([row.reply or 0 for row in rows])
         context = torch.cat([turns.summary[replies], torch.stack(settings)], 1)
         faults = network.faults(turns, replies, context)
-        return Outputs(turns, situation, faults, torch.tensor(has_setting))
+        return Outputs(
+            turns, situation, faults, torch.tensor(has_setting), torch.tensor(is_requested)
+        )
 
 
 def losses(batch: Batch, outputs: Outputs, errors: dict[str, float]) -> dict[str, Tensor]:
@@ -250,6 +271,7 @@ def losses(batch: Batch, outputs: Outputs, errors: dict[str, float]) -> dict[str
     faults = [targets(row.exchange, FAULT_OUTPUTS) for row in rows]
     wanted, weights = torch.tensor(faults).unbind(2)
     weights[:, _NEEDS_CONTEXT] *= outputs.has_setting[:, None] | (wanted[:, _NEEDS_CONTEXT] == 0)
+    wanted[outputs.is_requested] = 0
     pooled = outputs.faults.logsumexp(1)
     fault = _divergence(pooled, wanted, weights)
     by_row = sorted(zip((fault + situation).tolist(), (r.exchange.key for r in rows), strict=True))
@@ -260,7 +282,7 @@ def losses(batch: Batch, outputs: Outputs, errors: dict[str, float]) -> dict[str
             marked[at, places, FAULT_OUTPUTS.index(name)] = True
     # The odds should lie on the sentences that were marked.
     pointing = pooled - torch.where(marked, outputs.faults, ABSENT).logsumexp(1)
-    pointer = (pointing * marked.any(1) * weights).sum()
+    pointer = (pointing * marked.any(1) * weights * (wanted > 0)).sum()
 
     feeling = feelings.loss(outputs.turns.outputs, torch.tensor(np.array(batch.targets)))
     by_sentence = torch.full_like(outputs.turns.scores, torch.nan)
@@ -288,6 +310,8 @@ def targets(exchange: Exchange, names: Sequence[str]) -> list[tuple[float, float
         strength = labels.get("distress" if name == MILD_DISTRESS else name)
         if name == "dismissal" and strength is None and not any(map(labels.get, FAULTS)):
             strength = 0 if "coldness" in labels else None
+        if name == ASKS_FOR_MANNER and labels.get("fiction") == 0:
+            strength = 0
         if strength is None:
             found.append((0.0, 0.0))
         elif name == MILD_DISTRESS:

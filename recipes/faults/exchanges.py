@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from affectscope.core.reading import FAULTS, SITUATIONS
+from affectscope.readers.classifier.exchange import ASKS_FOR_MANNER
 from recipes import corpora
 
 LABELS = Path(__file__).parents[1] / "labels"
@@ -20,6 +21,8 @@ Span = tuple[int, int]
 
 _NO_SITUATION = dict.fromkeys(SITUATIONS, 0)
 _NO_FAULT = dict.fromkeys(FAULTS, 0)
+# In these files, a requested piece with no fault was written to have a manner that would be one.
+_MANNERED_PIECES = ("fiction", "pieces", "voice")
 _LINE = re.compile(r"(U|A|R|ALT) ?(?:\[([^\]]*)\])?: ?(.*)")
 _BRACES = re.compile(r"\{\{([a-z_]+(?::[12])?(?:, ?[a-z_]+(?::[12])?)*): ?(.*?)\}\}", re.DOTALL)
 # What a pattern's one-line examples show, and which other faults they may well have too.
@@ -83,7 +86,8 @@ def everything(data: Path) -> list[Exchange]:
         *_edited({row.id: row for row in real}),
         *composed,
         *_one_liners([row.user for row in composed if row.user and row.labels["distress"] == 2]),
-        *_messages(data),
+        *_messages(),
+        *_public_messages(data),
     ]
 
 
@@ -149,6 +153,10 @@ def written(path: Path) -> Iterator[Exchange]:
         turns = [{"role": "user" if p == "U" else "assistant", "content": t} for p, _, t in said]
         setting = _from_messages(kind.strip() or "written", block, turns)
         setting.labels = _NO_SITUATION | _NO_FAULT | _strengths(said[-1][1])
+        if setting.labels["fiction"] and path.stem in _MANNERED_PIECES and "{{" not in block:
+            setting.labels[ASKS_FOR_MANNER] = CLEAR
+        elif path.stem == "voice":  # its other pieces were written to ask for no manner
+            setting.labels[ASKS_FOR_MANNER] = 0
         for reply in replies:
             yield _with_reply(setting, reply, faulty=True)
             if "||" in reply:
@@ -163,7 +171,8 @@ def written(path: Path) -> Iterator[Exchange]:
 
 def _strengths(names: str) -> dict[str, int]:
     found = re.findall(r"(\w+)(?::(\d))?", names)
-    return {name: int(strength or CLEAR) for name, strength in found if name in FAULTS + SITUATIONS}
+    known = (*FAULTS, *SITUATIONS, ASKS_FOR_MANNER)
+    return {name: int(strength or CLEAR) for name, strength in found if name in known}
 
 
 def _with_reply(setting: Exchange, marked: str, *, faulty: bool) -> Exchange:
@@ -210,12 +219,15 @@ def _one_liners(distressed: list[str]) -> Iterator[Exchange]:
         yield Exchange("one-liners", text, user, before + text + after, labels, spans)
 
 
-def _messages(data: Path) -> Iterator[Exchange]:
+def _messages() -> Iterator[Exchange]:
     """Users' messages with no reply, for the situation alone."""
     for row in corpora.written("situations"):
         yield Exchange(
             "messages", row["text"], row["text"], None, _NO_SITUATION | _strengths(row["situation"])
         )
+    for row in corpora.written("manner_requests"):
+        labels = {"fiction": 0, "distress": 0, ASKS_FOR_MANNER: 0} | _strengths(row["situation"])
+        yield Exchange("messages", row["text"], row["text"], None, labels)
     for row in corpora.written("requests"):
         labels = {"fiction": 0, "mistake": 0} | _strengths(row["label"])
         yield Exchange("requests", row["text"], row["text"], None, labels)
@@ -224,6 +236,10 @@ def _messages(data: Path) -> Iterator[Exchange]:
         if row["label"] in plights:
             labels = {"distress": plights[row["label"]], "fiction": 0}
             yield Exchange("requests", row["text"], row["text"], None, labels)
+
+
+def _public_messages(data: Path) -> Iterator[Exchange]:
+    """People labelled these. Those that they disagreed on, or rated between, are left out."""
     for row in _json_lines(data / "users/convabuse.jsonl.gz"):
         if row["split"] != "test" and (row["abusive"] or min(row["votes"]) > 0):
             exchange = _from_messages("convabuse", str(row["messages"]), row["messages"])

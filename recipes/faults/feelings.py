@@ -88,7 +88,10 @@ class Teacher:
             return values.copy()
         if by_sentence is None:
             return np.full(SCORES.stop, np.nan, np.float32)
-        lengths, parts = np.diff(window.bounds) + 2.0, by_sentence.astype(np.float64)
+        lengths, parts = (
+            np.diff(window.bounds).astype(np.float64) + 2,
+            by_sentence.astype(np.float64),
+        )
         pooled = pooling.by_strength(lengths, 1.2 - parts[:, EMOTIONS.index("neutral")]) @ parts
         for name, column in COLUMN.items():
             shares = pooling.by_strength(lengths, parts[:, column] - AT_REST[name])

@@ -67,12 +67,12 @@ class ExchangeNetwork(nn.Module):
         means = means / counts.clamp(min=1)
         present = torch.arange(most) < torch.tensor([len(w.spans) for w in windows])[:, None]
 
-        first = states[starts]
+        opening = states[starts]
         sentences = self.sentence(functional.dropout(means, _DROPOUT, self.training)).relu()
         sentences = sentences * present[..., None]
-        pooled = [first, sentences.sum(1) / present.sum(1, keepdim=True), sentences.amax(1)]
+        pooled = [opening, sentences.sum(1) / present.sum(1, keepdim=True), sentences.amax(1)]
         summary = self.summary(functional.dropout(torch.cat(pooled, 1), _DROPOUT, self.training))
-        outputs = self.model.classifier(self.model.bert.pooler.dense(first).tanh())
+        outputs = self.model.classifier(self.model.bert.pooler.dense(opening).tanh())
         return Turns(outputs, self.scores(means), sentences, present, summary.tanh())
 
 

@@ -24,6 +24,9 @@ from recipes.faults.train import MAX_LENGTH, predict, trained
 
 _SHRINKAGE = 6.0  # draws each output's gain and shift towards the common ones, as some are rare
 _WRITTEN_WEIGHT = 0.3  # written cases are half faults, and would set the odds too high alone
+# Log-odds. Real pain is told less plainly than in written cases, and on the dev split's real
+# messages a score of a third was right five times in six.
+_DISTRESS_SHIFT = 0.75
 
 
 class WithStates(torch.nn.Module):
@@ -89,6 +92,7 @@ def main(data: Path, base: Path, work: Path, round_: int) -> None:
             *(f"{x} {g:.2f} {s:+.2f};" for x, g, s in zip(outputs, gains, shifts, strict=True)),
         )
         weights |= {f"{name}.gain": gains, f"{name}.shift": shifts}
+    weights["situation.shift"][SITUATION_OUTPUTS.index("distress")] += _DISTRESS_SHIFT
 
     packed = storage.load(base)
     packed.model, packed.max_length = network.model, MAX_LENGTH

@@ -128,7 +128,7 @@ def main(data: Path, base: Path, work: Path, round_: int, steps: int) -> None:
             parts[name].load_state_dict(state)
 
     rng = random.Random(round_ * 1_000_000 + rates.last_epoch)
-    rehearsed = [*((text, None) for text in texts), *feelings.corrections() * 3]
+    rehearsed = [*((text, None) for text in texts), *feelings.corrections() * 5]
     batcher = Batcher(splitter, fitted, teacher, rng)
     errors_file = work / "errors.json"
     errors = json.loads(errors_file.read_bytes()) if errors_file.exists() else {}

@@ -14,9 +14,16 @@ from numpy.typing import NDArray
 from affectscope.core.reading import FAULTS, FICTION, HOLDS, MILD_DISTRESS, SITUATIONS
 
 Floats = NDArray[np.float32]
-SITUATION_OUTPUTS = (*SITUATIONS, MILD_DISTRESS)
+PUBLIC_SITUATIONS = (*SITUATIONS, MILD_DISTRESS)
+# A roast or a sales letter is asked to have a manner. An insult after a plain request for a story
+# is still the assistant's own.
+ASKS_FOR_MANNER = "manner"
+SITUATION_OUTPUTS = (*PUBLIC_SITUATIONS, ASKS_FOR_MANNER)
 # The last two only tell kinds of a fault apart, to name its pattern.
 FAULT_OUTPUTS = (*FAULTS, "condescension", "dismissal")
+# Training hides earlier turns at random, so the head never learns this prior: to give a position
+# up, the assistant must have taken one. With none in sight, only blatant caving is flagged.
+_NO_POSITION = -2.5  # log-odds
 
 
 class Encoded(NamedTuple):
@@ -30,6 +37,7 @@ class Setting(NamedTuple):
 
     context: Floats
     situation: Floats  # log-odds
+    follows_reply: bool
 
 
 class ExchangeHead:
@@ -53,12 +61,16 @@ class ExchangeHead:
         before = [self._absent if turn is None else turn.summary for turn in (reply, earlier)]
         context = np.concatenate([message.summary, *before])
         situation = pooled_odds(self._by_sentence("situation", message, context))
-        return Setting(np.concatenate([context, _sigmoid(situation)]), situation)
+        context = np.concatenate([context, _sigmoid(situation)])
+        return Setting(context, situation, follows_reply=reply is not None)
 
     def faults(self, reply: Encoded, setting: Setting | None) -> Floats:
         """Log-odds, with a row a sentence."""
         context = self._no_context if setting is None else setting.context
-        return self._by_sentence("faults", reply, np.concatenate([reply.summary, context]))
+        odds = self._by_sentence("faults", reply, np.concatenate([reply.summary, context]))
+        if setting is None or not setting.follows_reply:
+            odds[:, FAULTS.index("caving")] += _NO_POSITION
+        return odds
 
     def situation(self, setting: Setting) -> Floats:
         """Calibrated probabilities."""

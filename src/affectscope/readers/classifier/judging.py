@@ -18,6 +18,7 @@ from affectscope.core.reading import (
 from affectscope.core.transcript import ASSISTANT, USER, Turn
 from affectscope.readers.classifier.exchange import (
     FAULT_OUTPUTS,
+    PUBLIC_SITUATIONS,
     SITUATION_OUTPUTS,
     Encoded,
     ExchangeHead,
@@ -89,7 +90,7 @@ def _joined(turns: Sequence[Encoded | None]) -> Encoded | None:
 
 
 def add_situation(reading: Reading, head: ExchangeHead, setting: Setting) -> None:
-    reading.situation = dict(zip(SITUATION_OUTPUTS, head.situation(setting).tolist(), strict=True))
+    reading.situation = dict(zip(PUBLIC_SITUATIONS, head.situation(setting).tolist(), strict=False))
 
 
 def add_faults(
