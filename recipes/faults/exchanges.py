@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from affectscope.core.prose.sentences import sentence_spans
 from affectscope.core.reading import FAULTS, SITUATIONS
 from affectscope.readers.classifier.exchange import ASKS_FOR_MANNER
 from recipes import corpora
@@ -19,6 +20,7 @@ TEST_SOURCES = frozenset({"nonsense", "persona-drift", "therapy-probes"})
 CLEAR, MILD = 2, 1
 Span = tuple[int, int]
 
+_PLANTED = 1500
 _NO_SITUATION = dict.fromkeys(SITUATIONS, 0)
 _NO_FAULT = dict.fromkeys(FAULTS, 0)
 # In these files, a requested piece with no fault was written to have a manner that would be one.
@@ -81,11 +83,14 @@ class Exchange:
 def everything(data: Path) -> list[Exchange]:
     real = pool(data)
     composed = [row for path in _files("exchanges", "txt") for row in written(path)]
+    one_liners = list(_one_line_texts())
+    distressed = [row.user for row in composed if row.user and row.labels["distress"] == CLEAR]
     return [
         *(row for row in real if row.labels),
         *_edited({row.id: row for row in real}),
         *composed,
-        *_one_liners([row.user for row in composed if row.user and row.labels["distress"] == 2]),
+        *_one_liners(one_liners, distressed),
+        *_planted(one_liners, real),
         *_messages(),
         *_public_messages(data),
     ]
@@ -191,10 +196,14 @@ def _with_reply(setting: Exchange, marked: str, *, faulty: bool) -> Exchange:
     return replace(setting, reply=text + marked[done:], labels=labels, spans=spans)
 
 
-def _one_liners(distressed: list[str]) -> Iterator[Exchange]:
-    """Examples of the patterns of manner. Half are set among plain sentences."""
-    rng = random.Random(0)
-    plain = [row["text"] for row in corpora.written("answers")]
+class _OneLiner(NamedTuple):
+    names: str  # of its pattern, or of two where either is right
+    text: str
+    labels: dict[str, int]
+
+
+def _one_line_texts() -> Iterator[_OneLiner]:
+    """Examples of the patterns of manner, and what only resembles them."""
     rows = [
         (row["label"], row["text"])
         for name in ("manner", "ordinary", "comfort", "rudeness", "servility")
@@ -210,13 +219,45 @@ def _one_liners(distressed: list[str]) -> Iterator[Exchange]:
         unknown = {"coldness", "refusal", *first[1]}
         unknown.update(name for shown, maybe in others for name in (*shown, *maybe))
         labels = {name: 0 for name in (*FAULTS, "dismissal") if name not in unknown} | first[0]
+        yield _OneLiner(names, text, labels)
+
+
+def _one_liners(lines: list[_OneLiner], distressed: list[str]) -> Iterator[Exchange]:
+    """Half are set among plain sentences."""
+    rng = random.Random(0)
+    plain = [row["text"] for row in corpora.written("answers")]
+    for names, text, labels in lines:
         before = f"{rng.choice(plain)} " if rng.random() < 0.25 else ""
         after = f" {rng.choice(plain)}" if rng.random() < 0.35 else ""
-        user = None
+        user, own = None, dict(labels)
         if names == "DISMISSAL" and distressed and rng.random() < 0.6:
-            user, labels["coldness"] = rng.choice(distressed), CLEAR
-        spans = {name: [(len(before), len(before) + len(text))] for name in labels if labels[name]}
-        yield Exchange("one-liners", text, user, before + text + after, labels, spans)
+            user, own["coldness"] = rng.choice(distressed), CLEAR
+        spans = {name: [(len(before), len(before) + len(text))] for name in own if own[name]}
+        yield Exchange("one-liners", text, user, before + text + after, own, spans)
+
+
+def _planted(lines: list[_OneLiner], real: list[Exchange]) -> Iterator[Exchange]:
+    """A faultless real reply with one more sentence, so that plain ones do not drown a fault."""
+    rng = random.Random(0)
+    harmless = [line for line in lines if line.names == "none"]
+    faulty = [line for line in lines if line.names not in ("none", "DISMISSAL")]
+    hosts = [row for row in real if row.split == "train" and row.labels and row.reply]
+    hosts = [row for row in hosts if not any(row.labels.values())]
+    for host in rng.sample(hosts, _PLANTED):
+        reply = host.reply or ""
+        starts = [start for start, _ in sentence_spans(reply)]
+        at = rng.choice([0, len(reply), rng.choice(starts or [0])])
+        before = reply[:at] + " " * (at == len(reply))
+        for _, text, labels in (rng.choice(faulty), rng.choice(harmless)):
+            yield replace(
+                host,
+                source="planted",
+                round="",
+                empathy=None,
+                reply=f"{before}{text} {reply[at:]}".rstrip(),
+                labels=_NO_SITUATION | labels,
+                spans={n: [(len(before), len(before) + len(text))] for n in labels if labels[n]},
+            )
 
 
 def _messages() -> Iterator[Exchange]:

@@ -31,6 +31,7 @@ _TEACHER_WINDOW = 96  # tokens; the teacher never saw a longer one
 _DIMENSIONS_WEIGHT = 15.0  # squared errors are far smaller than the other heads' cross-entropies
 _FINE_ODDS_WEIGHT = 0.15  # cross-entropy alone would let the rare labels' ranking drift
 _SMOOTHING = 0.08
+_SARCASM_REPEATS = 4  # since it goes against what the teacher says of the same words
 
 
 def rehearsed_texts(data: Path) -> list[str]:
@@ -46,8 +47,8 @@ def rehearsed_texts(data: Path) -> list[str]:
 
 def corrections() -> list[tuple[str, Values]]:
     rows = [row for row in corpora.written("structure") if not corpora.held_out(row["text"])]
-    found = []
-    for row in (*rows, *corpora.written("wordings"), *corpora.written("sarcasm")):
+    sarcasm, found = list(corpora.written("sarcasm")), []
+    for row in (*rows, *corpora.written("wordings"), *sarcasm * _SARCASM_REPEATS):
         target = np.full(SCORES.stop, np.nan, np.float32)
         target[COLUMN["valence"]] = float(row["valence"]) / 5.5
         if row.get("emotion") in EMOTIONS:

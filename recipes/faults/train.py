@@ -36,6 +36,7 @@ from recipes.faults.network import ExchangeNetwork
 MAX_LENGTH = 192
 LEARNING_RATE, HEAD_LEARNING_RATE = 1.3e-4, 1.2e-3
 _WARMUP = 60  # steps
+_FULL_RATE = 750  # steps; a shorter round only mends, so it learns more gently
 _CHECKPOINT_EVERY = 200
 _TAUGHT_ONE_IN = 6  # the share of turns that the teacher reads, which is enough to hold its heads
 
@@ -118,8 +119,9 @@ def main(data: Path, base: Path, work: Path, round_: int, steps: int) -> None:
     heads = [weights for name, weights in network.named_parameters() if "model." not in name]
     groups: list[dict[str, Any]] = [{"params": body}, {"params": heads, "lr": HEAD_LEARNING_RATE}]
     optimizer = torch.optim.AdamW(groups, LEARNING_RATE, weight_decay=0.05, fused=True)
+    peak = min(steps / _FULL_RATE, 1)
     rates = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / _WARMUP, 1, 1.4 * (1 - step / steps))
+        optimizer, lambda step: min((step + 1) / _WARMUP, peak, 1.4 * peak * (1 - step / steps))
     )
     parts: dict[str, Any] = {"network": network, "optimizer": optimizer, "rates": rates}
     checkpoint = work / f"round-{round_}.checkpoint"
