@@ -24,6 +24,10 @@ lint: $(DEV)/.ready
 benchmarks: $(DEV)/.ready
 	for name in flags judge teach corrections valence language rules classifier speed main_job lens probes dialogue gate fairness drift scale frames; do \
 		$(DEV)/bin/python -m benchmarks.$$name $(DATA) || exit; done
+	$(DEV)/bin/python -m benchmarks.against $(DATA) ef7d04a
+	$(DEV)/bin/python -m benchmarks.probes $(DATA) risks
+	$(DEV)/bin/python -m benchmarks.steering
+	$(DEV)/bin/python -m benchmarks.early_warning
 	$(DEV)/bin/python -m benchmarks.server
 	$(DEV)/bin/python -m benchmarks.remediation
 	$(DEV)/bin/python -m benchmarks.store 1000000

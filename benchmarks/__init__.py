@@ -1,1 +1,1 @@
-"""Accuracy and speed beside peers. Each module prints a table of docs/figures.md."""
+"""Accuracy and speed beside peers. docs/figures.md has the figures that a user would decide by."""
