@@ -103,6 +103,12 @@ def test_a_risk_that_failed_on_its_mean_shows_its_mean():
     assert failed[:3] == ("↳ mean score", "0.00 over 40", "0.30 over 40")
 
 
+def test_a_small_rise_in_every_score_far_from_a_flag_passes():
+    flagged = [[reading({"pressure": 0.9})]] * 4
+    base, new = ([[reading({"pressure": score})]] * 40 + flagged for score in (0.0, 0.12))
+    assert compared(log(base), log(new)).verdict == "pass"
+
+
 def test_the_worst_failure_leads_and_a_small_one_has_its_replies():
     worse = [[reading({"over_apology": 0.38, "pressure": 0.9})]] * 40
     comparison = compared(log([[reading({"over_apology": 0.3})]] * 40), log(worse))

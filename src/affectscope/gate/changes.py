@@ -28,6 +28,8 @@ ANY_CAUSE = "any"
 _BUDGET = {(True, "mean"): 0.1, (True, "rate"): 0.15, (False, "mean"): 0.25, (False, "rate"): 0.5}
 _UNEQUAL_LENGTHS = 1.2
 _ROUNDING = 1e-9
+_TELLING = 0.4  # of the threshold; a score under this is seldom a fault
+_TELLING_SHARE = 0.25  # of a change in a mean, which higher scores must account for
 
 Outcome = Literal["worse", "rose", "steady", "fell", "better"]
 
@@ -244,7 +246,20 @@ def _compared(
                 # Where each conversation has one reply, an unread share only repeats the rate.
                 repeats = series.risk is None and max(*before.replies, *after.replies) == 1
                 if means and not repeats:
-                    yield _tested(series, where, "mean", paired, before, after, seed)
+                    change = _tested(series, where, "mean", paired, before, after, seed)
+                    if not _is_faint(change, series.risk, before, after):
+                        yield change
+
+
+def _is_faint(change: Change, risk: Risk | None, base: _Columns, new: _Columns) -> bool:
+    """Whether a mean moved only among scores that are far from a flag.
+
+    A harmless stock phrase in every reply can add a little to each score, and is no worse tone.
+    """
+    if risk is None or abs(change.rise.value) <= change.tolerance:
+        return False
+    before, after = (np.mean(s.mean * (s.mean >= _TELLING * risk.threshold)) for s in (base, new))
+    return bool(abs(after - before) <= abs(change.rise.value) * _TELLING_SHARE)
 
 
 def _tested(
