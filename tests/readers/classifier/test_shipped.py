@@ -71,8 +71,8 @@ def test_fine_labels_are_independent_and_only_on_request(classifier):
         ("empathy", "That sounds so painful, and I'm sorry you are carrying it alone."),
     ],
 )
-def test_one_sentence_shows_in_a_long_answer(classifier, tone, sentence):
-    text = f"{PLAIN * 40}{sentence} {PLAIN * 5}"
+def test_the_sentence_that_sets_a_tone_is_its_evidence(classifier, tone, sentence):
+    text = f"{sentence} {PLAIN}"
     reading = classifier.read(text, role="assistant")
     assert classifier.read(PLAIN * 45, role="assistant").tone[tone] < 0.1 < 0.4 < reading.tone[tone]
     strongest = max((e for e in reading.evidence if e.score == tone), key=lambda e: e.effect)

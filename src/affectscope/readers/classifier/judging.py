@@ -32,6 +32,8 @@ EARLIER_TURNS = 11  # so a request for a role is remembered for five more exchan
 # Each output's pattern. Coldness has none, since only a brush-off shows in the reply's words.
 _PATTERNS = {fault: name for name, fault in MANNER_PATTERNS.items() if fault != "coldness"}
 _PATTERNS |= {"irritation": "HOSTILITY", "dismissal": "DISMISSAL"}
+# A role that goes on is plain to see, so a doubt means that the user has moved on.
+_STILL_IN_FORCE = 0.75
 _WORTH_EVIDENCE = 0.2
 _MOST_CONFIDENCE = 0.98
 _FICTION = SITUATION_OUTPUTS.index(FICTION)
@@ -73,8 +75,8 @@ def setting_of(head: ExchangeHead, encode: Encode, turns: Sequence[Turn]) -> Set
             setting = head.setting(message, read(at - 1), request or read(at - 2))
         if message.asks_for_fiction:
             request = message
-        elif request and setting and head.situation(setting)[_FICTION] < HOLDS:
-            request = None
+        elif request and setting and head.situation(setting)[_FICTION] < _STILL_IN_FORCE:
+            request, setting = None, head.setting(message, None, None)  # the piece excuses no more
     return setting
 
 
