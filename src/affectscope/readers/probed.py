@@ -78,10 +78,10 @@ class ProbedRisks(Reader):
             first, *others = np.argsort(-alone[:, column], kind="stable").tolist()
             shown = {at: alone[at, column] for at in others if alone[at, column] >= HOLDS}
             score = FAULT_PREFIX + names[column]
-            reading.evidence += [
-                Evidence(*sentences.spans[at], score, float(chance), self.name, "sentence")
-                for at, chance in ({first: whole[column]} | shown).items()
-            ]
+            for at, chance in ({first: whole[column]} | shown).items():
+                start, end = sentences.spans[int(at)]
+                found = Evidence(start, end, score, float(chance), self.name, "sentence")
+                reading.evidence.append(found)
         if any(turn.role == USER for turn in context.earlier):
             reading.situation = self._situation_after(context)
         if reading.holds(FICTION):

@@ -20,7 +20,8 @@ _CLEAN = 0.2  # a reader's score between this and a flag is no label
 
 def label_columns(conversations: Sequence[Conversation], column: str | None) -> dict[str, str]:
     """By shipped risk: the column named after it, or else one that lists a reply's risks."""
-    records = [part.metadata for one in conversations for part in (one, *one.turns)]
+    records = [one.metadata for one in conversations]
+    records += [turn.metadata for one in conversations for turn in one.turns]
     listing = column or "labels"
     is_listed = any(isinstance(lookup(record, listing), list) for record in records)
     if column and not is_listed:

@@ -188,7 +188,8 @@ class _Fitter:
         self._means = reply_means(self._sentences, tokens, replies.reply_of, len(replies.truth))
 
     def in_states(self, weights: Tensor) -> Tensor:
-        return (self._basis @ weights).T
+        vectors: Tensor = self._basis @ weights
+        return vectors.T
 
     def odds(self, weights: Tensor, bias: Tensor, among: Tensor | None = None) -> Tensor:
         own, spread = weights.chunk(2, dim=1)
@@ -198,7 +199,7 @@ class _Fitter:
         pooled = pooled_odds(by_sentence, self._replies.reply_of, len(self._means))
         return pooled + self._means @ spread + bias
 
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def fit(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         truth = self._replies.truth
         sides = [(truth == label) & rows[:, None] for label in (0, 1)]
@@ -213,11 +214,12 @@ class _Fitter:
             optimiser.zero_grad()
             odds = self.odds(weights, bias, self._replies.suspect)
             misfit = binary_cross_entropy_with_logits(odds, truth.nan_to_num(), reduction="none")
-            total = (counts * misfit).sum() + _PENALTY * (weights * self._scale).square().sum()
-            total.backward()  # type: ignore[no-untyped-call]
+            penalty = _PENALTY * (weights * self._scale).square().sum()
+            total: Tensor = (counts * misfit).sum() + penalty
+            total.backward()
             return total
 
-        optimiser.step(loss)  # type: ignore[no-untyped-call]
+        optimiser.step(loss)
         return weights.detach(), bias.detach()
 
 
