@@ -34,7 +34,7 @@ from affectscope.readers.judge.answers import Answer
 from affectscope.readers.judge.client import Estimate, Judge, Request
 from affectscope.readers.judge.prompt import CLEAR, MILD, NONE, REQUESTED
 
-DOUBT = 0.05  # from this probability of any fault, the local model's word is not enough
+DOUBT = 0.1  # from this probability of any fault, the local model's word is not enough
 SCORES = {NONE: 0.0, MILD: 0.25, CLEAR: 1.0, REQUESTED: 0.0}
 NAME = "judge"
 # So much is read locally before any call, so that its cost can be said first.
