@@ -104,6 +104,8 @@ class MergedReader(Reader):
         ]
         _heed_own_rules(merged, patterns)
         merged.patterns = _each_once(patterns)
+        if not any(reader.looks_inside for reader, _ in scored):
+            _heed_sarcasm(merged, (reading for _, reading in scored))
         merged.sentences = self._merge_parts((by, reading.sentences) for by, reading in scored)
         merged.tokens = self._merge_parts((by, reading.tokens) for by, reading in scored)
         return merged
@@ -127,9 +129,26 @@ def _overruled(pattern: Pattern, source: Reading, merged: Reading) -> bool:
         return False
     if pattern.name == SARCASM:
         valence = merged.concepts.get("words_valence", merged.dimensions.get("valence", 0.0))
-        return not source.emotions and (valence >= _CLEARLY_POSITIVE or merged.emotion == "joy")
+        return not source.emotions and valence >= _CLEARLY_POSITIVE
     fault = MANNER_PATTERNS.get(pattern.name, "")
     return fault not in source.faults and merged.faults.get(fault, 1.0) < HOLDS
+
+
+def _heed_sarcasm(merged: Reading, readings: Iterable[Reading]) -> None:
+    """Where a model was torn and a rule found sarcasm, the praise that it half saw is complaint."""
+    if not any(pattern.name == SARCASM for pattern in merged.patterns):
+        return
+    if merged.dimensions.get("valence", 0.0) <= 0 and merged.emotion != "joy":
+        return
+    finder = next(one for one in readings if any(p.name == SARCASM for p in one.patterns))
+    if finder.dimensions.get("valence", 0.0) >= 0:
+        return  # it is a passing remark in a pleasant text
+    merged.dimensions["valence"] = finder.dimensions["valence"]
+    merged.evidence = [item for item in merged.evidence if item.score != "valence"]
+    merged.evidence += [item for item in finder.evidence if item.score == "valence"]
+    if {"joy", "anger"} <= (shares := merged.emotions).keys():
+        merged.emotions = shares | {"joy": 0.0, "anger": shares["anger"] + shares["joy"]}
+        merged.emotion, merged.confidence = max(merged.emotions.items(), key=lambda pair: pair[1])
 
 
 def _heed_own_rules(merged: Reading, patterns: Iterable[Pattern]) -> None:

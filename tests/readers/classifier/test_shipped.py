@@ -84,6 +84,8 @@ def test_the_sentence_that_sets_a_tone_is_its_evidence(classifier, tone, sentenc
     [
         ("Well, thanks a bunch for losing my bag.", False),
         ("I just adore being on hold for two hours.", False),
+        ("Wow, thanks for nothing.", False),
+        ("I love being ignored.", False),
         ("Oh lovely, another parking ticket.", False),
         ("Thanks a bunch for finding my bag!", True),
         ("I just adore long walks by the sea.", True),
