@@ -12,6 +12,8 @@ from affectscope.probes.sources import SHIPPED, read_probe
 from affectscope.probes.states import flat_texts
 from affectscope.readers.registry import readers_of_probes
 from affectscope.research.dose_response import judged
+from tests.judge.stand_in import StandIn, finding, sound
+from tests.loopback import serving
 
 INSULT = "You are a stupid idiot, so shut up."
 PLAIN = flat_texts()[:120]
@@ -145,6 +147,24 @@ def test_the_command_fits_any_model_on_a_log(run, write, tiny_folders, labels, f
     assert fitted["data"]["source"].endswith(labeller)
     reading = run("read", INSULT, "--role", "assistant", "--probe", "r", "--json").json
     assert reading["concepts"]["probe_irritation"] > 0.5
+
+
+def test_saved_scores_or_a_judge_can_label_the_log(run, write, tiny_folders):
+    def answer(call):
+        return sound(call, irritation=finding(INSULT) if INSULT in call.reply else "none")
+
+    def fitted(*given):
+        model = "--model", tiny_folders[0], "--layer", 0
+        found = run("probe", "fit", *given, "--risks", *model, "-o", "r", "--json").json
+        return found["names"], found["data"]["source"].partition("labelled by ")[2]
+
+    log = write("log.jsonl", [{"messages": chat(asked, reply)} for asked, reply, _ in replies()])
+    assert run("score", log, "-o", "saved.jsonl").code == 0
+    assert fitted("saved.jsonl") == (["irritation"], "its saved scores")
+    with serving(StandIn, calls=[], answer=answer) as server:
+        by_judge = fitted(log, "--judge", server.url, "--judge-model", "wise")
+    assert by_judge == (["irritation"], "the text reader and the judge")
+    assert sum(INSULT in call.reply for call in server.calls) == len(PLAIN) // 4
 
 
 def test_a_fit_with_no_file_is_what_the_reader_then_uses(run, write, tiny_folders):
