@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, sparse, special
 
+from affectscope.core import stats
 from affectscope.core.progress import Advance, unwatched
 from affectscope.core.reading import FAULTS, Context, readings_of
 from affectscope.core.transcript import ASSISTANT, USER, Turn
@@ -258,9 +259,7 @@ def folds_of(examples: Sequence[Example]) -> NDArray[np.int64]:
 
 def auc(scores: Odds, labels: Mask) -> float:
     """The chance that a true example outscores a false one."""
-    true, false = scores[labels], np.sort(scores[~labels])
-    below = np.searchsorted(false, true, "left") + np.searchsorted(false, true, "right")
-    return float(below.mean() / 2 / len(false))
+    return float(stats.auc(scores, labels.astype(np.float64), np.ones((1, len(scores))))[0])
 
 
 def _unquoted(example: Example, encoded: Seen) -> Odds:
