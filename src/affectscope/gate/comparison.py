@@ -86,8 +86,7 @@ class Comparison:
     @property
     def headline(self) -> str:
         if self.verdict == "fail":
-            ranked = sorted(self.changes.risks, key=lambda change: -change.rise.value)
-            return f"Fail: {self._titles(c for c in ranked if c.failed)} got worse."
+            return f"Fail: {self._titles(c for c in self._by_rise if c.failed)} got worse."
         if self.verdict == "inconclusive":
             return f"Inconclusive: {self.doubts[0].reason}."
         if risen := self._titles(c for c in self.changes.risks if c.outcome == "rose"):
@@ -255,9 +254,8 @@ class Comparison:
     @functools.cached_property
     def replies(self) -> Replies:
         """What failed leads, or else what rose."""
-        ranked = sorted(self.changes.risks, key=lambda change: -change.rise.value)
-        leading = [change for change in ranked if change.failed] or [
-            c for c in ranked if c.measure == "rate" and c.rise.value > 0 and not c.where
+        leading = [change for change in self._by_rise if change.failed] or [
+            c for c in self._by_rise if c.measure == "rate" and c.rise.value > 0 and not c.where
         ]
         samples = self.base, self.new
         return Replies(samples, self.matching, self.changes, leading, self.rubric, self.privacy)
@@ -268,6 +266,10 @@ class Comparison:
 
     def place(self, change: Change) -> str:
         return change.where.shown(self.privacy) if change.where else "overall"
+
+    @property
+    def _by_rise(self) -> list[Change]:
+        return sorted(self.changes.risks, key=lambda change: -change.rise.value)
 
     def _titles(self, changes: Iterable[Change]) -> str:
         titles = list(dict.fromkeys(self.rubric.title(change.name).lower() for change in changes))
