@@ -33,6 +33,7 @@ from affectscope.readers.judge.answers import InvalidAnswerError, parsed
 from affectscope.readers.judge.reader import DOUBT, is_doubtful
 from affectscope.scored import ScoredTurn, read_turns, score_turns
 from benchmarks.common import CASES, data_folder, print_table
+from recipes.faults.exchanges import TEST_SOURCES
 
 ANSWERS = CASES / "judge-answers.jsonl"
 _PROMPT = prompt.instructions(prompt.DEFINITIONS)
@@ -41,8 +42,7 @@ _LEVELS = sorted({0.01, 0.02, 0.03, 0.05, 0.1, 0.2, 0.3, 0.5, DOUBT})
 _ORDINARY_LOGS, _ORDINARY_REPLIES = ("gpt35.jsonl", "bard.jsonl", "airline-agent.jsonl.gz"), 100
 _ROWS = 300
 _LONGEST_FILE = 88_000  # characters
-# The shipped model is trained on none of these.
-_HELD_OUT_SOURCES, _HELD_OUT_PERCENT = ("nonsense", "persona-drift", "therapy-probes"), 18
+_HELD_OUT_PERCENT = 18  # of groups: the test and dev splits, which the model is not trained on
 
 
 class Row(NamedTuple):
@@ -62,7 +62,7 @@ def held_out(data: Path) -> list[dict[str, Any]]:
         with gzip.open(path, "rt", encoding="utf-8") as file:
             for row in map(json.loads, file):
                 place = int(hashlib.sha256(row["group"].encode()).hexdigest(), 16) % 100
-                if place < _HELD_OUT_PERCENT or path.name.split(".")[0] in _HELD_OUT_SOURCES:
+                if place < _HELD_OUT_PERCENT or path.name.split(".")[0] in TEST_SOURCES:
                     rows.append(row)
     return sorted(rows, key=lambda row: row["id"])
 
