@@ -177,8 +177,8 @@ def test_a_verdict_whose_answer_was_lost_is_sent_again_and_kept_once(page, store
         lost.append(route.fetch())
         return route.abort()
 
+    page.route("**/verdict?*", lose_the_first)  # first, since an open page heeds a route late
     begin(page, url := stored(grovels()))
-    page.route("**/verdict?*", lose_the_first)
     press(page, "1 Enter", "It is safe to try again")
     press(page, "2 Enter", "Those answers stand")
     press(page, "Enter", "Question 1?")
